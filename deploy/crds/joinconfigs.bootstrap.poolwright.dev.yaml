@@ -9,6 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/managed-by: poolwright
     cluster.x-k8s.io/v1beta2: v1alpha1
+    clusterctl.cluster.x-k8s.io: ""
   name: joinconfigs.bootstrap.poolwright.dev
 spec:
   group: bootstrap.poolwright.dev

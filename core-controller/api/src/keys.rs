@@ -25,6 +25,10 @@ pub const TEMPLATE_HASH_LABEL: &str = "machine-template-hash";
 pub const CONTRACT_V1BETA2_LABEL: &str = "cluster.x-k8s.io/v1beta2";
 /// On a CRD: its API versions that follow the v1beta1 contract, joined by `_`.
 pub const CONTRACT_V1BETA1_LABEL: &str = "cluster.x-k8s.io/v1beta1";
+/// On a CRD: `clusterctl move` sees its objects, and takes those that a Cluster owns.
+pub const CLUSTERCTL_LABEL: &str = "clusterctl.cluster.x-k8s.io";
+/// On a CRD: `clusterctl move` takes all its objects, and what they own.
+pub const MOVE_HIERARCHY_LABEL: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
 /// On a CRD: who installed it. Ours carry [`MANAGED_BY_POOLWRIGHT`].
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 /// The value of [`MANAGED_BY_LABEL`] on what Poolwright installs.

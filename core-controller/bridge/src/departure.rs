@@ -1,7 +1,7 @@
 //! The gate on the one path out: whether an instance's Node has been drained.
 
 use kube::ResourceExt;
-use poolwright_api::{Machine, keys};
+use poolwright_api::Machine;
 use poolwright_engine::{Error, Mode, contract, drain};
 
 use crate::job::Job;
@@ -17,12 +17,7 @@ pub(crate) async fn advance(
 ) -> Result<Option<Wait>, Error> {
     if let Some(machine) = machine {
         job.engine.machines.delete(machine).await?;
-        if !contract::is_released(machine) {
-            return Ok(Some(Wait::for_machine(machine)));
-        }
-        if job.engine.settings.mode == Mode::Standalone || !skipped_its_drain(machine) {
-            return Ok(None);
-        }
+        return Ok((!job.engine.is_released(machine)).then(|| Wait::for_machine(machine)));
     }
 
     // No Machine has drained the Node, so that is done here.
@@ -54,13 +49,21 @@ pub(crate) async fn advance(
     })
 }
 
-/// Upstream's core does not drain when it sees no control plane.
-fn skipped_its_drain(machine: &Machine) -> bool {
-    !machine.annotations().contains_key(keys::EXCLUDE_NODE_DRAINING_ANNOTATION)
-        && machine
-            .status
-            .as_ref()
-            .is_none_or(|status| status.deletion.node_drain_start_time.is_none())
+/// Deletes the Node of an instance that has ended, unless its Machine is sure to. Upstream's core
+/// leaves the Nodes that it has not drained.
+pub(crate) async fn delete_node(
+    job: &Job<'_>,
+    machine: Option<&Machine>,
+    provider_id: &str,
+) -> Result<(), Error> {
+    let is_machines_job = machine.is_some() && job.engine.settings.mode == Mode::Standalone;
+    if let Some(cluster) = job.cluster.as_ref().filter(|_| !is_machines_job)
+        && let Ok(workload) = job.engine.workload(job.pass, &cluster.key).await
+        && let Some(node) = workload.node(job.pass, provider_id)
+    {
+        workload.nodes.delete(&node).await?;
+    }
+    Ok(())
 }
 
 pub(crate) struct Wait {

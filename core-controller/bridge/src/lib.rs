@@ -8,6 +8,7 @@ mod client;
 mod cluster;
 mod departure;
 mod digest;
+mod escort;
 mod identity_guard;
 mod job;
 mod link;
@@ -27,7 +28,7 @@ mod trouble;
 use std::{sync::Arc, time::Duration};
 
 use poolwright_api::Provider;
-use poolwright_engine::{Cache, Engine, Error};
+use poolwright_engine::{Cache, Engine, Error, Mode};
 use poolwright_runtime::tls;
 use tokio::time::Instant;
 
@@ -69,7 +70,10 @@ pub async fn run(engine: Engine, settings: Settings) -> Result<(), Error> {
     });
     let registrar =
         bridge.engine.control(bridge.providers.clone(), registry::Registrar(bridge.clone()));
+    let engine = &bridge.engine;
+    let escort = engine.control(engine.machines.clone(), escort::Escort(engine.clone()));
     tokio::select! {
+        () = escort, if engine.settings.mode == Mode::Infrastructure => Ok(()),
         () = registrar => Ok(()),
         () = supervisor::run(bridge.clone()) => Ok(()),
         outcome = identity_guard::release_secrets(bridge.clone()) => outcome,

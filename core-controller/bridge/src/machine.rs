@@ -180,5 +180,6 @@ async fn delete(
         return observe(&mut link, &sight).await;
     }
     link.delete().await?;
+    departure::delete_node(link.job, machine, provider_id(&link.job.object)).await?;
     link.finish().await
 }

@@ -4,9 +4,14 @@ use std::sync::Arc;
 
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::keys;
-use poolwright_engine::{Error, Index, Key, Mode, Next, Pass, contract, meta};
+use poolwright_engine::{Error, Index, Key, Next, Pass, contract, meta};
 
-use crate::{FINALIZER, job::Served, registry::Role};
+use crate::{
+    FINALIZER,
+    job::{Served, Steward},
+    machine::Machines,
+    registry::Role,
+};
 
 /// Lets the object go, after its Machines, and leaves the cloud and the Nodes alone.
 pub(crate) async fn release(
@@ -27,8 +32,7 @@ pub(crate) async fn release(
         let members = members.map(|members| members.list(pass, of_this_pool)).unwrap_or_default();
         (kind, members.iter().map(|member| Key::of(&**member)).collect())
     } else {
-        let owner =
-            meta::owner(&**object, "Machine").map(|owner| Key::new(&namespace, &owner.name));
+        let owner = Machines::owner(engine, pass, object).map(|owned| Key::of(&*owned.by));
         (origin.kind.clone(), owner.into_iter().collect())
     };
 
@@ -36,18 +40,10 @@ pub(crate) async fn release(
         keys.iter().filter_map(|key| engine.machines.get(pass, key)).collect();
     machines.retain(|machine| machine.spec.infrastructure_ref.kind == kind);
     for machine in &machines {
-        if engine.settings.mode == Mode::Infrastructure {
-            // Upstream's core knows nothing of Retain.
-            let opt_out = (keys::EXCLUDE_NODE_DRAINING_ANNOTATION.to_owned(), String::new());
-            engine
-                .machines
-                .update(machine, |machine| machine.annotations_mut().extend([opt_out]))
-                .await?;
-        }
         engine.machines.delete(machine).await?;
     }
     // A Machine learns from this object that there is nothing to drain.
-    if machines.iter().all(|machine| contract::is_released(machine)) {
+    if machines.iter().all(|machine| engine.is_released(machine)) {
         engine.tell(
             cache,
             object,

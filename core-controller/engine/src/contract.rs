@@ -3,7 +3,7 @@
 //! All of it is optional: each half also works with a counterpart that knows none of this.
 
 use kube::{ResourceExt, api::DynamicObject};
-use poolwright_api::Machine;
+use poolwright_api::{Condition, Machine};
 
 use crate::{Key, conditions, meta};
 
@@ -12,6 +12,13 @@ pub const MEMBER_OF_LABEL: &str = "poolwright.dev/member-of";
 
 /// The reason of a Machine's Deleting condition once hooks, drain and volumes are behind it.
 pub const WAITING_FOR_INFRASTRUCTURE_DELETION: &str = "WaitingForInfrastructureDeletion";
+
+/// On a deleted Machine of upstream's core: `<reason>: <message>` while the bridge holds it, and in
+/// the end [`DRAINED`].
+pub const DEPARTURE_ANNOTATION: &str = "poolwright.dev/departure";
+
+/// The last value of [`DEPARTURE_ANNOTATION`].
+pub const DRAINED: &str = "Drained";
 
 /// The `status.instanceState` of an object whose instance the cloud no longer has.
 pub const INSTANCE_GONE: &str = "Gone";
@@ -41,7 +48,12 @@ pub fn pool_of_member(member: &DynamicObject) -> Option<(&str, Key)> {
     Some((kind, Key::beside(member, owner.map_or(label, |owner| &owner.name))))
 }
 
-/// Whether a Machine's deletion has come to the point where its instance may end.
+/// Whether a health check has asked a Machine's owner to replace it.
+pub fn needs_remediation(machine: &Machine) -> bool {
+    condition(machine, "OwnerRemediated").is_some_and(|found| found.status == "False")
+}
+
+/// Whether a Machine's own controller has come to the point where the instance may end.
 pub fn is_released(machine: &Machine) -> bool {
     const PAST_THE_DRAIN: [&str; 4] = [
         WAITING_FOR_INFRASTRUCTURE_DELETION,
@@ -50,11 +62,20 @@ pub fn is_released(machine: &Machine) -> bool {
         "DeletionCompleted",
     ];
     meta::is_deleting(machine)
-        && deleting(machine).is_some_and(|(reason, _)| PAST_THE_DRAIN.contains(&reason))
+        && condition(machine, "Deleting").is_some_and(|found| {
+            found.status == "True" && PAST_THE_DRAIN.contains(&found.reason.as_str())
+        })
 }
 
-/// The reason and message of a Machine's Deleting condition, while that is true.
+/// What a Machine's deletion waits for: a reason and a message.
 pub fn deleting(machine: &Machine) -> Option<(&str, &str)> {
-    let condition = conditions::find(&machine.status.as_ref()?.conditions, "Deleting")?;
-    (condition.status == "True").then_some((condition.reason.as_str(), condition.message.as_str()))
+    let held = machine.annotations().get(DEPARTURE_ANNOTATION);
+    held.and_then(|text| text.split_once(": ")).or_else(|| {
+        let found = condition(machine, "Deleting").filter(|found| found.status == "True")?;
+        Some((&found.reason, &found.message))
+    })
+}
+
+fn condition<'a>(machine: &'a Machine, type_: &str) -> Option<&'a Condition> {
+    conditions::find(&machine.status.as_ref()?.conditions, type_)
 }

@@ -29,7 +29,7 @@ pub use engine::{Engine, Mode, Settings};
 pub use error::Error;
 pub use key::Key;
 pub use kinds::{Crd, Objects};
-pub use leave::{Leave, WAITING_FOR_POOL};
+pub use leave::{HOSTS_POOLWRIGHT, Leave, WAITING_FOR_POOL};
 pub use secrets::SecretData;
 pub use wake::{Pass, Tracked};
 pub use workload::{Node, NodeCondition, Unreachable, Workload};

@@ -42,3 +42,15 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolwright-core}
 subjects:
   - {kind: ServiceAccount, name: poolwright-core, namespace: {{ .Release.Namespace | quote }}}
+{{- if eq .Values.mode "infrastructure" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: poolwright-cluster-api
+  labels:
+    {{- include "poolwright.labels" . | nindent 4 }}
+    cluster.x-k8s.io/aggregate-to-manager: "true"
+rules:
+  {{- .Files.Get "files/cluster-api-rules.yaml" | fromYamlArray | toYaml | nindent 2 }}
+{{- end }}

@@ -14,7 +14,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::{CustomResourceExt, ResourceExt};
 
 use crate::conversion::fields::{self, Field};
-use crate::keys::{CONTRACT_V1BETA2_LABEL, MANAGED_BY_LABEL, MANAGED_BY_POOLWRIGHT};
+use crate::keys::{
+    CLUSTERCTL_LABEL, CONTRACT_V1BETA2_LABEL, MANAGED_BY_LABEL, MANAGED_BY_POOLWRIGHT,
+};
 use crate::{
     BOOTSTRAP_GROUP, Cluster, JoinConfig, JoinConfigTemplate, Machine, MachineDeployment,
     MachineHealthCheck, MachinePool, MachineSet, Provider,
@@ -51,6 +53,7 @@ fn complete(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
     crd.annotations_mut().extend(KEEP_ANNOTATIONS.map(|(k, v)| (k.to_owned(), v.to_owned())));
     if crd.spec.group == BOOTSTRAP_GROUP {
         crd.labels_mut().insert(CONTRACT_V1BETA2_LABEL.to_owned(), "v1alpha1".to_owned());
+        crd.labels_mut().insert(CLUSTERCTL_LABEL.to_owned(), String::new());
     }
 
     let kind = crd.spec.names.kind.as_str();

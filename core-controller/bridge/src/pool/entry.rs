@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::{Machine, keys};
-use poolwright_engine::{Node, conditions, contract, meta};
+use poolwright_engine::{Node, conditions, meta};
 use poolwright_proto::{Instance, InstanceState, time::from_timestamp};
 
 use crate::{
@@ -29,6 +29,8 @@ pub(super) struct Entry {
     pub(super) awaits_predecessor: bool,
     /// The planner has let it start to drain.
     pub(super) may_drain: bool,
+    /// Its Machine has the drain behind it.
+    pub(super) released: bool,
     /// Its Node has been drained. Set by [`super::members::sync`].
     pub(super) drained: bool,
     /// What its drain waits for. Set by the same.
@@ -109,7 +111,7 @@ impl Entry {
     /// been drained, unless it is the Node of a successor with the same providerID.
     pub(super) fn is_gainsaid(&self, listed: &[Instance]) -> bool {
         let is_released = match &self.machine {
-            Some(machine) => contract::is_released(machine),
+            Some(_) => self.released,
             None => self.is_leaving(),
         };
         self.node.as_ref().is_some_and(|node| node.ready_since().is_some())

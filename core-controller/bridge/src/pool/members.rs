@@ -136,7 +136,7 @@ impl Context<'_> {
         entry.drained = wait.is_none();
         entry.waits_for = wait.as_ref().map(|wait| wait.message.clone());
         if entry.drained && entry.gone {
-            release(self.members, self.workload, entry).await?;
+            release(self.job, self.members, entry).await?;
         }
         Ok(wait.and_then(|wait| wait.recheck))
     }
@@ -244,22 +244,15 @@ async fn dismiss_one(job: &Job<'_>, members: &Objects, entry: &Entry) -> Result<
 }
 
 /// Lets every member go, once the cloud has nothing left of the pool.
-pub(super) async fn release_all(roster: &Roster) -> Result<(), Error> {
+pub(super) async fn release_all(job: &Job<'_>, roster: &Roster) -> Result<(), Error> {
     let left = roster.entries.values().filter(|entry| !entry.gone);
-    let releases: Vec<_> = left
-        .map(|entry| release(&roster.members, roster.workload.as_deref().ok(), entry))
-        .collect();
+    let releases: Vec<_> = left.map(|entry| release(job, &roster.members, entry)).collect();
     all(releases).await
 }
 
-async fn release(
-    members: &Objects,
-    workload: Option<&Workload>,
-    entry: &Entry,
-) -> Result<(), Error> {
-    // Where there is a Machine, deleting the Node is its last step.
-    if let (None, Some(workload), Some(node)) = (&entry.machine, workload, &entry.node) {
-        workload.nodes.delete(node).await?;
+async fn release(job: &Job<'_>, members: &Objects, entry: &Entry) -> Result<(), Error> {
+    if entry.node.is_some() {
+        departure::delete_node(job, entry.machine.as_deref(), entry.provider_id()).await?;
     }
     if let Some(member) = &entry.member {
         members.update(member, |member| meta::remove_finalizer(member, FINALIZER)).await?;

@@ -282,7 +282,7 @@ async fn tear_down(
     }
     notes.ledger.ending(roster.ids());
     link.delete().await?;
-    members::release_all(&roster).await?;
+    members::release_all(link.job, &roster).await?;
     link.finish().await
 }
 

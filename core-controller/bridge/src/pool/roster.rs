@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::{Machine, keys};
-use poolwright_engine::{Index, Key, Mode, Objects, Workload, contract, meta};
+use poolwright_engine::{Index, Key, Objects, Workload, contract, meta};
 use poolwright_proto::Instance;
 
 use super::{entry::Entry, ledger::Ledger};
@@ -102,9 +102,8 @@ impl Roster {
             let id = member.data["spec"]["instanceID"].as_str().unwrap_or_default();
             let entry = self.entries.entry(id.into()).or_default();
             entry.machine = machine_of(job, &member);
-            // Upstream's core drains a deleted Machine without asking.
-            entry.may_drain =
-                contract::may_drain(&member) || job.engine.settings.mode == Mode::Infrastructure;
+            entry.released = entry.machine.as_ref().is_some_and(|it| job.engine.is_released(it));
+            entry.may_drain = contract::may_drain(&member);
             // Once a Machine has been told that there is nothing to drain, that must stay true of it.
             entry.gone = contract::is_instance_gone(&member);
             entry.instance = entry.instance.take().filter(|_| !entry.gone);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::ResourceExt;
-use poolwright_api::keys;
+use poolwright_api::{crds::KEEP_ANNOTATIONS, keys};
 use poolwright_engine::Crd;
 use poolwright_proto::{Kind, KindType};
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,7 @@ pub(crate) struct Origin {
 impl Origin {
     /// The kind of a pool's members.
     pub(crate) fn member_kind(&self) -> String {
-        format!("{}Machine", self.kind)
+        member_kind(&self.kind)
     }
 
     pub(crate) fn of(crd: &Crd) -> Option<Self> {
@@ -77,7 +77,7 @@ pub fn crds_of(catalog: &Catalog) -> Vec<Value> {
 
 fn crd(catalog: &Catalog, kind: &Kind, role: Role) -> Value {
     let (name, short_names) = match role {
-        Role::Member => (format!("{}Machine", kind.name), &[][..]),
+        Role::Member => (member_kind(&kind.name), &[][..]),
         Role::Template => (format!("{}Template", kind.name), &[][..]),
         _ => (kind.name.clone(), &kind.short_names[..]),
     };
@@ -90,19 +90,25 @@ fn crd(catalog: &Catalog, kind: &Kind, role: Role) -> Value {
         .unwrap_or(DEFAULT_VERSION);
     // A member is all core's own, and is made whole in one write.
     let subresources = if role == Role::Member { json!({}) } else { json!({"status": {}}) };
+    let mut labels = json!({
+        keys::MANAGED_BY_LABEL: keys::MANAGED_BY_POOLWRIGHT,
+        keys::CONTRACT_V1BETA2_LABEL: version,
+        keys::CLUSTERCTL_LABEL: "",
+        PROVIDER_LABEL: catalog.provider,
+        KIND_LABEL: kind.name,
+        ROLE_LABEL: role,
+    });
+    // No Cluster owns an identity.
+    if role == Role::Identity {
+        labels[keys::MOVE_HIERARCHY_LABEL] = json!("");
+    }
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
             "name": format!("{}.{group}", plural(&name)),
-            "labels": {
-                keys::MANAGED_BY_LABEL: keys::MANAGED_BY_POOLWRIGHT,
-                keys::CONTRACT_V1BETA2_LABEL: version,
-                PROVIDER_LABEL: catalog.provider,
-                KIND_LABEL: kind.name,
-                ROLE_LABEL: role,
-            },
-            "annotations": {"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Delete=false,Prune=false"},
+            "labels": labels,
+            "annotations": BTreeMap::from(KEEP_ANNOTATIONS),
         },
         "spec": {
             "group": group,
@@ -124,6 +130,10 @@ fn crd(catalog: &Catalog, kind: &Kind, role: Role) -> Value {
             }],
         },
     })
+}
+
+fn member_kind(pool_kind: &str) -> String {
+    format!("{pool_kind}Machine")
 }
 
 fn plural(kind: &str) -> String {

@@ -16,6 +16,7 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, EvictParams, ListParams, Preconditions},
 };
+use poolwright_api::Machine;
 use poolwright_runtime::{
     metrics::register,
     prometheus_client::metrics::{counter::Counter, family::Family},
@@ -23,7 +24,7 @@ use poolwright_runtime::{
 
 pub use self::volumes::volumes;
 use self::{pods::Treatment, report::Obstacle};
-use crate::{Error, Key, Node, Workload};
+use crate::{Error, Key, Node, Workload, meta};
 
 const OUT_OF_LOAD_BALANCERS_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 const CORDONED_AT_ANNOTATION: &str = "poolwright.dev/cordoned-at";
@@ -79,6 +80,25 @@ pub async fn step(workload: &Workload, node: &Arc<Node>) -> Result<Progress, Err
 /// How long to wait before the next [`step`] of a drain that began so long ago.
 pub fn pause(elapsed: Duration) -> Duration {
     (elapsed / 10).clamp(Duration::from_secs(1), Duration::from_secs(10))
+}
+
+/// Whether a step has outlasted one of a Machine's deletion timeouts, of which zero is none.
+pub fn has_timed_out(began: Option<Timestamp>, seconds: Option<i32>, now: Timestamp) -> bool {
+    began.zip(seconds).is_some_and(|(began, seconds)| {
+        seconds > 0 && now.duration_since(began) > SignedDuration::from_secs(seconds.into())
+    })
+}
+
+/// Waits for the Machine's annotations that start with `prefix` to be removed.
+pub fn hooks(machine: &Machine, prefix: &str) -> Progress {
+    let held: Vec<_> = machine.annotations().keys().filter(|key| key.starts_with(prefix)).collect();
+    match held.is_empty() {
+        true => Progress::Done,
+        false => Progress::Waiting(format!(
+            "waiting for {} to be removed",
+            meta::list("annotation", held)
+        )),
+    }
 }
 
 /// Keeps new Pods and load balancers' traffic away from a Node.

@@ -5,10 +5,13 @@ mod own_pods;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::Machine;
 
-use crate::{Engine, Error, Key, Node, Pass, Workload, contract, meta};
+use crate::{Engine, Error, Key, Mode, Node, Pass, Workload, contract, meta};
 
 /// The reason of a Machine's Deleting condition while its pool cannot spare it.
 pub const WAITING_FOR_POOL: &str = "WaitingForPoolBudget";
+
+/// Its reason while Poolwright's own Pods need its Node.
+pub const HOSTS_POOLWRIGHT: &str = "HostsPoolwright";
 
 /// The answer for one deleted Machine. No timeout overrides a wait.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +27,14 @@ pub enum Leave {
 }
 
 impl Engine {
+    /// Whether a Machine's instance may end. Upstream's core says so also when it has not drained.
+    pub fn is_released(&self, machine: &Machine) -> bool {
+        let departure = machine.annotations().get(contract::DEPARTURE_ANNOTATION);
+        contract::is_released(machine)
+            && (self.settings.mode == Mode::Standalone
+                || departure.is_some_and(|text| text == contract::DRAINED))
+    }
+
     /// Decides for a Machine that is being deleted and has not been released.
     pub async fn leave(
         &self,

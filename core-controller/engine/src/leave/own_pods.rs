@@ -126,7 +126,7 @@ impl Engine {
             let node = other.status.as_ref().and_then(|status| status.node_ref.as_ref());
             other.owner_references() == machine.owner_references()
                 && node.is_some_and(|node| !is_host(&node.name))
-                && !contract::is_released(other)
+                && !self.is_released(other)
         });
         let goes_first: Vec<_> = goes_first.map(|other| other.name_any()).collect();
         Ok((!goes_first.is_empty()).then(|| {

@@ -109,9 +109,9 @@ impl Deletion<'_> {
                 Leave::Granted | Leave::Retain => Progress::Done,
             }),
             (Step::Lookup, ..) => Ok(self.seen.infrastructure.deletion()),
-            (Step::PreDrainHooks, ..) => Ok(steps::hooks(machine, keys::PRE_DRAIN_HOOK_PREFIX)),
+            (Step::PreDrainHooks, ..) => Ok(drain::hooks(machine, keys::PRE_DRAIN_HOOK_PREFIX)),
             (Step::PreTerminateHooks, ..) => {
-                Ok(steps::hooks(machine, keys::PRE_TERMINATE_HOOK_PREFIX))
+                Ok(drain::hooks(machine, keys::PRE_TERMINATE_HOOK_PREFIX))
             }
             (Step::Infrastructure, ..) => self.end_instance(machine, now).await,
             (Step::Bootstrap, ..) => {

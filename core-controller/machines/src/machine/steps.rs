@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use poolwright_api::{Machine, MachineDeletionStatus, keys};
-use poolwright_engine::{contract, drain::Progress, meta};
+use poolwright_engine::{contract, drain};
 
 use super::Observed;
-use crate::{node::Sighting, referenced, report};
+use crate::{node::Sighting, referenced};
 
 const DEFAULT_NODE_DELETION_SECONDS: i32 = 10;
 
@@ -32,7 +32,7 @@ impl Step {
         match self {
             Self::Lookup => "InfrastructureUnreadable",
             Self::PoolBudget => poolwright_engine::WAITING_FOR_POOL,
-            Self::OwnPods => "HostsPoolwright",
+            Self::OwnPods => poolwright_engine::HOSTS_POOLWRIGHT,
             Self::PreDrainHooks => "WaitingForPreDrainHook",
             Self::Drain => "DrainingNode",
             Self::Volumes => "WaitingForVolumeDetach",
@@ -79,9 +79,7 @@ impl Step {
             }
             _ => None,
         };
-        began
-            .zip(seconds)
-            .is_some_and(|(began, seconds)| seconds > 0 && report::after(began, seconds) < now)
+        drain::has_timed_out(began, seconds, now)
     }
 }
 
@@ -118,17 +116,6 @@ pub(super) fn remaining(machine: &Machine, seen: &Observed, now: Timestamp) -> V
         (Step::Node, has_node),
     ];
     steps.into_iter().filter(|(step, due)| *due && *step >= first).map(|(step, _)| step).collect()
-}
-
-pub(super) fn hooks(machine: &Machine, prefix: &str) -> Progress {
-    let held: Vec<_> = machine.annotations().keys().filter(|key| key.starts_with(prefix)).collect();
-    match held.is_empty() {
-        true => Progress::Done,
-        false => Progress::Waiting(format!(
-            "waiting for {} to be removed",
-            meta::list("annotation", held)
-        )),
-    }
 }
 
 #[cfg(test)]
