@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::credentials::User;
 use crate::object::Object;
 
-/// Core's writes, to the management cluster and to workload clusters. Leases are left out.
+/// The controllers' writes, to the management cluster and to workload clusters, but for Leases.
 #[derive(Debug)]
 pub struct Audit(PathBuf);
 
@@ -21,8 +21,12 @@ pub struct Mark(u64);
 /// One request to change something, whether or not it did.
 #[derive(Clone, Debug)]
 pub struct Write {
+    /// Who sent it.
+    pub user: String,
     /// `create`, `update`, `patch`, `delete` or `deletecollection`.
     pub verb: String,
+    /// The API group.
+    pub group: String,
     /// Such as `machines`, `machines/status` or `pods/eviction`.
     pub resource: String,
     /// Empty for a cluster-scoped object.
@@ -44,10 +48,11 @@ impl Audit {
         &self.0
     }
 
-    pub(crate) fn policy() -> String {
-        let users = [User::Core.name(), User::Workload.name()];
+    pub(crate) fn policy(bodies: bool) -> String {
+        let users = [User::Core.name(), User::Workload.name(), User::Upstream.name()];
         let verbs = ["create", "update", "patch", "delete", "deletecollection"];
         let unquoted = json!([{"resources": ["secrets"]}, {"group": "apiextensions.k8s.io"}]);
+        let level = if bodies { "Request" } else { "Metadata" };
         let policy = json!({
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
@@ -56,7 +61,7 @@ impl Audit {
             "rules": [
                 {"level": "None", "resources": [{"group": "coordination.k8s.io"}]},
                 {"level": "Metadata", "users": users, "verbs": verbs, "resources": unquoted},
-                {"level": "Request", "users": users, "verbs": verbs},
+                {"level": level, "users": users, "verbs": verbs},
             ],
         });
         policy.to_string()
@@ -86,7 +91,9 @@ impl Write {
     fn from_event(mut event: Value) -> Self {
         let resource = [event.text("/objectRef/resource"), event.text("/objectRef/subresource")];
         Self {
+            user: event.text("/user/username").to_owned(),
             verb: event.text("/verb").to_owned(),
+            group: event.text("/objectRef/apiGroup").to_owned(),
             resource: resource.join("/").trim_end_matches('/').to_owned(),
             namespace: event.text("/objectRef/namespace").to_owned(),
             name: event.text("/objectRef/name").to_owned(),

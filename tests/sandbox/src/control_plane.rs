@@ -12,6 +12,7 @@ use rcgen::KeyPair;
 use crate::audit::Audit;
 use crate::credentials::{Credentials, User};
 use crate::layout::{Layout, tool};
+use crate::options::Options;
 use crate::ports::free_address;
 use crate::process::Family;
 use crate::wait::wait;
@@ -52,15 +53,20 @@ pub(crate) struct ControlPlane {
 
 impl ControlPlane {
     /// Starts etcd and the API server, and waits until they serve.
-    pub(crate) async fn start(layout: &Layout, family: &Family, real_pods: bool) -> Result<Self> {
+    pub(crate) async fn start(layout: &Layout, family: &Family, options: &Options) -> Result<Self> {
+        let real_pods = options.real_pods;
         let (etcd_address, address) = (free_address()?, free_address()?);
         let credentials = Credentials::generate(address)?;
         let audit = Audit::new(layout.logs.join("audit.log"));
         family.spawn("etcd", etcd(layout, etcd_address)?)?;
         let mut server = api_server(layout, &credentials, address)?;
         server.arg(format!("--etcd-servers=http://{etcd_address}"));
-        server.arg("--audit-policy-file").arg(layout.write("audit.json", Audit::policy())?);
+        server
+            .arg("--audit-policy-file")
+            .arg(layout.write("audit.json", Audit::policy(options.audit_bodies))?);
         server.arg("--audit-log-path").arg(audit.path());
+        // In megabytes. A log that rotated would lose its marks.
+        server.arg("--audit-log-maxsize=100000");
         if !real_pods {
             server.arg("--disable-admission-plugins=ServiceAccount");
         }

@@ -20,6 +20,8 @@ pub(crate) enum User {
     Core,
     /// Whoever holds a `<cluster>-kubeconfig` Secret.
     Workload,
+    /// Upstream Cluster API's managers, with the rights of their own roles.
+    Upstream,
 }
 
 impl User {
@@ -28,20 +30,21 @@ impl User {
             Self::Admin => "admin",
             Self::Core => "system:serviceaccount:poolwright-system:poolwright-core",
             Self::Workload => "workload-admin",
+            Self::Upstream => "system:serviceaccount:capi-system:capi-manager",
         }
     }
 
     fn group(self) -> &'static str {
         match self {
             Self::Admin | Self::Workload => "system:masters",
-            Self::Core => "system:serviceaccounts",
+            Self::Core | Self::Upstream => "system:serviceaccounts",
         }
     }
 }
 
 pub(crate) struct Credentials {
     pub(crate) server: SocketAddr,
-    tokens: [u128; 3],
+    tokens: [u128; 4],
     pub(crate) authority: String,
     pub(crate) authority_key: String,
     /// The hash by which kubeadm knows the authority.
@@ -75,7 +78,7 @@ impl Credentials {
     pub(crate) fn token_file(&self) -> String {
         let line =
             |user: User| format!("{},{1},{1},{2}\n", self.token(user), user.name(), user.group());
-        [User::Admin, User::Core, User::Workload].map(line).concat()
+        [User::Admin, User::Core, User::Workload, User::Upstream].map(line).concat()
     }
 
     pub(crate) fn kubeconfig(&self, user: User) -> String {

@@ -18,6 +18,7 @@ use crate::process::{Family, Process};
 use crate::scope::Scope;
 use crate::wait::wait;
 
+pub(crate) const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
 const SYSTEM_NAMESPACE: &str = "poolwright-system";
 
 pub(crate) const AWS_KINDS: &[(&str, &str)] = &[
@@ -39,10 +40,10 @@ pub(crate) const AZURE_KINDS: &[(&str, &str)] = &[
     ("AzureClusterIdentity", "Input"),
 ];
 
-/// Core or a provider.
+/// Core, a provider, or one of upstream's managers.
 #[derive(Debug)]
 pub struct Service {
-    /// Core's admin address, or a provider's gRPC address.
+    /// A provider's gRPC address; of the others, the one that serves `/readyz`.
     pub address: SocketAddr,
     /// Its process.
     pub process: Arc<Process>,
@@ -72,6 +73,10 @@ impl Installer<'_> {
             format!("--poll-interval={}ms", self.options.poll_interval.as_millis()),
             format!("--write-window={}ms", self.options.write_window.as_millis()),
         ]);
+        if self.options.upstream_core.is_some() {
+            command.arg("--mode=infrastructure");
+            system.apply(rights_for_upstream()?).await?;
+        }
         command.args(&self.options.core_args);
         Ok(Service { address, process: self.family.spawn("core", command)? })
     }
@@ -123,6 +128,17 @@ fn rbac(self_cluster: bool) -> Result<Manifest> {
     Ok(Value::from_iter(objects).into())
 }
 
+/// The rights that the chart gives upstream's core in infrastructure mode.
+fn rights_for_upstream() -> Result<Value> {
+    let labels = json!({"cluster.x-k8s.io/aggregate-to-manager": "true"});
+    Ok(json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": "poolwright-cluster-api", "labels": labels},
+        "rules": chart_rules("cluster-api-rules.yaml")?,
+    }))
+}
+
 fn chart_rules(file: &str) -> Result<Vec<Value>> {
     let path = repository().join("deploy/chart/files").join(file);
     let rules =
@@ -130,11 +146,12 @@ fn chart_rules(file: &str) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_str(&rules)?)
 }
 
-/// Waits until core's `/readyz` says that it is ready.
-pub(crate) async fn wait_ready(core: &Service) -> Result<()> {
+/// Waits until a service's `/readyz` says that it is ready.
+pub(crate) async fn wait_ready(service: &Service) -> Result<()> {
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
-    let url = format!("http://{}/readyz", core.address);
-    wait("core is ready", async || Ok(client.get(&url).send().await?.status().is_success())).await
+    let url = format!("http://{}/readyz", service.address);
+    let what = format!("{} is ready", service.process.name());
+    wait(&what, async || Ok(client.get(&url).send().await?.status().is_success())).await
 }
 
 impl Scope {
@@ -146,13 +163,28 @@ impl Scope {
         address: SocketAddr,
         kinds: &[(&str, &str)],
     ) -> Result<()> {
+        self.register_provider_in(INFRASTRUCTURE_GROUP, name, address, kinds).await
+    }
+
+    pub(crate) async fn register_provider_in(
+        &self,
+        group: &str,
+        name: &str,
+        address: SocketAddr,
+        kinds: &[(&str, &str)],
+    ) -> Result<()> {
         let kinds: Vec<_> =
             kinds.iter().map(|(kind, type_)| json!({"kind": kind, "type": type_})).collect();
         self.apply(json!({
             "apiVersion": "poolwright.dev/v1alpha1",
             "kind": "Provider",
             "metadata": {"name": name},
-            "spec": {"endpoint": address.to_string(), "allowedNamespaces": ["*"], "kinds": kinds},
+            "spec": {
+                "endpoint": address.to_string(),
+                "group": group,
+                "allowedNamespaces": ["*"],
+                "kinds": kinds,
+            },
         }))
         .await?;
         wait(&format!("Provider {name} is Ready"), async || {

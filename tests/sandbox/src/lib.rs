@@ -18,6 +18,7 @@ mod report;
 mod sandbox;
 mod scope;
 mod stand_ins;
+mod upstream;
 mod wait;
 mod workload;
 
@@ -36,6 +37,7 @@ pub use stand_ins::{
     CLUSTER_LABEL, CloudInit, Ended, HOLD_ANNOTATION, Health, IMAGE_ANNOTATION, Join, Kubelets,
     NAMESPACE_LABEL, POOL_LABEL, STOP_ANNOTATION, TOKEN_ANNOTATION,
 };
+pub use upstream::Manager;
 pub use wait::{holds, wait, wait_some};
 pub use workload::Workload;
 

@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::install::INFRASTRUCTURE_GROUP;
+use crate::upstream::Manager;
+
 /// A sandbox's settings. Change some with `Options { .., ..Options::default() }`.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -18,6 +21,12 @@ pub struct Options {
     pub real_pods: bool,
     /// Whether a stand-in answers KubeadmConfig, NodeadmConfig and EKSConfig.
     pub bootstrap_stand_in: bool,
+    /// Upstream's core manager. With it, our core runs in infrastructure mode.
+    pub upstream_core: Option<Manager>,
+    /// Upstream's kubeadm bootstrap manager, for a sandbox without the bootstrap stand-in.
+    pub upstream_kubeadm: Option<Manager>,
+    /// The API group of the AWS and Azure providers' kinds.
+    pub group: &'static str,
     /// More flags for core.
     pub core_args: Vec<String>,
     /// The AWS provider's flags, besides its address and `--rate-factor`, which is the clock speed.
@@ -30,6 +39,8 @@ pub struct Options {
     pub write_window: Duration,
     /// How many seconds pass in the clouds in each real one.
     pub clock_speed: u32,
+    /// Whether the audit log holds what each write sent.
+    pub audit_bodies: bool,
     /// `RUST_LOG` for core and the providers.
     pub log: String,
 }
@@ -48,12 +59,16 @@ impl Default for Options {
             azure: wanted("azure"),
             real_pods: false,
             bootstrap_stand_in: true,
+            upstream_core: None,
+            upstream_kubeadm: None,
+            group: INFRASTRUCTURE_GROUP,
             core_args: Vec::new(),
             aws_args: vec!["--enable-iam".to_owned(), "--allow-additional-roles".to_owned()],
             azure_args: Vec::new(),
             poll_interval: Duration::from_secs(2),
             write_window: Duration::from_secs(5),
             clock_speed: 50,
+            audit_bodies: true,
             log: std::env::var("POOLWRIGHT_LOG").unwrap_or_else(|_| "info".to_owned()),
         }
     }

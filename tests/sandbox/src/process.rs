@@ -100,6 +100,11 @@ impl Process {
         &self.name
     }
 
+    /// Its id, while it runs.
+    pub fn id(&self) -> Option<u32> {
+        self.child.lock().as_ref().map(Child::id)
+    }
+
     /// Starts it, unless it is running.
     pub fn start(&self) -> Result<()> {
         let mut child = self.child.lock();

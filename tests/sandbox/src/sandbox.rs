@@ -102,7 +102,7 @@ impl Sandbox {
         [self.aws().calls().writes_to(name), self.azure().calls().writes_to(name)].concat()
     }
 
-    /// `core`, `aws` or `azure`.
+    /// `core`, `aws`, `azure`, `upstream-core` or `upstream-kubeadm`.
     pub fn service(&self, name: &str) -> Result<&Service> {
         let service = self.parts.services.iter().find(|service| service.process.name() == name);
         service.with_context(|| format!("this sandbox does not run {name}"))
@@ -192,10 +192,20 @@ impl Parts {
         options: &Options,
         stopped: CancellationToken,
     ) -> Result<Self> {
-        let plane = ControlPlane::start(layout, family, options.real_pods).await?;
+        let plane = ControlPlane::start(layout, family, options).await?;
         let scope = Scope::new(plane.client.clone());
         if options.bootstrap_stand_in {
             scope.apply(bootstrap::crds()).await?;
+        }
+
+        let mut managers = Vec::new();
+        for (name, manager) in [
+            ("upstream-core", &options.upstream_core),
+            ("upstream-kubeadm", &options.upstream_kubeadm),
+        ] {
+            if let Some(manager) = manager {
+                managers.push(manager.install(name, &scope, &plane.credentials).await?);
+            }
         }
 
         let admission = Admission::start(&scope, &plane.credentials).await?;
@@ -234,11 +244,15 @@ impl Parts {
             install::wait_ready(&core).await?;
             services.push(core);
             for (provider, kinds) in &providers {
-                scope.register_provider(provider.process.name(), provider.address, kinds).await?;
+                let name = provider.process.name();
+                scope.register_provider_in(options.group, name, provider.address, kinds).await?;
             }
         }
         services.extend(providers.into_iter().map(|(provider, _)| provider));
         plane.start_controllers(layout, family)?;
+        for manager in managers {
+            services.push(manager.start(&installer, &plane.credentials).await?);
+        }
 
         let builder = cluster::Builder {
             scope: scope.clone(),

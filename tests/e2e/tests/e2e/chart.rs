@@ -76,6 +76,28 @@ fn only_core_gets_rights() -> Result<()> {
 }
 
 #[test]
+fn infrastructure_mode_lends_upstreams_core_our_groups_and_serves_no_webhook() -> Result<()> {
+    let lent = |mode| -> Result<Vec<Value>> {
+        let mut roles = objects(&[mode], "ClusterRole")?;
+        roles.retain(|role| role.label("cluster.x-k8s.io/aggregate-to-manager") == "true");
+        Ok(roles.iter().flat_map(|role| role.items("/rules/0/apiGroups")).cloned().collect())
+    };
+    let groups = ["bootstrap", "controlplane", "infrastructure"];
+    assert_eq!(lent("mode=infrastructure")?, groups.map(|name| format!("{name}.poolwright.dev")));
+    assert!(lent("mode=standalone")?.is_empty());
+
+    let settings = ["mode=infrastructure,aws.enabled=true,aws.group=infrastructure.poolwright.dev"];
+    let core = objects(&settings, "Deployment")?.remove(0);
+    assert!(args(&core).contains(&"--mode=infrastructure"));
+    assert!(!args(&core).iter().any(|arg| arg.contains("webhook")), "{core}");
+    assert_eq!(
+        objects(&settings, "Provider")?[0]["spec"]["group"],
+        "infrastructure.poolwright.dev"
+    );
+    Ok(())
+}
+
+#[test]
 fn a_third_partys_provider_is_registered_and_gets_a_certificate() -> Result<()> {
     let providers = objects(&[METAL], "Provider")?;
     let spec =

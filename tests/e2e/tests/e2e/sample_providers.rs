@@ -10,6 +10,8 @@ use std::time::Duration;
 use poolwright_e2e::*;
 use tokio::process::Command;
 
+use crate::cluster_api::{Drainer, control_plane, under_upstream};
+
 fn sample(language: &str) -> PathBuf {
     repository().join("examples/providers").join(language)
 }
@@ -165,41 +167,55 @@ async fn prepare_python(python: &Path, folder: &Path) -> Result<()> {
     Ok(())
 }
 
+async fn start_python(t: &Test, python: &Path) -> Result<Running> {
+    let folder = t.sandbox.folder().join(t.named("python"));
+    prepare_python(python, &folder).await?;
+    let mut command = Command::new(python);
+    command.arg(folder.join("provider.py")).arg("--inventory").arg(folder.join("inventory"));
+    Running::start(t, "python", command, folder.join("inventory/seeds")).await
+}
+
+async fn life_of_an_inventory_pool(t: &Test, provider: &Running) -> Result<()> {
+    let name = t.namespace();
+    provider.apply(t, "pool.yaml", "metal").await?;
+    t.scale("MachinePool", name, 3).await?;
+    t.wait_running("MachinePool", name, 3).await?;
+    let web = t.workload("web", 3, 2).await?;
+
+    t.scale("MachinePool", name, 2).await?;
+    let machines = t.wait_running("MachinePool", name, 2).await?;
+    t.patch("InventoryPool", name, json!({"spec": {"image": "ubuntu-26.04"}})).await?;
+    t.wait_replaced("MachinePool", name, &machines).await?;
+    web.check_budget()?;
+    assert!(web.disruptions() >= 3, "the drains evicted {} Pods", web.disruptions());
+    assert_eq!(t.sandbox.kubelets().launched(name).len(), 5);
+
+    web.remove().await?;
+    t.delete("MachinePool", name).await?;
+    t.wait_gone("MachinePool", name).await?;
+    wait("every host is free", async || Ok(t.sandbox.kubelets().running(name).is_empty())).await
+}
+
 #[test]
 fn the_python_sample_conforms_and_its_pool_scales_in_and_rolls_with_drains() -> Result<()> {
     let Some(python) = from_env("POOLWRIGHT_PYTHON") else { return Ok(()) };
     shared(async |t| {
-        let (name, folder) = (t.namespace(), t.sandbox.folder().join(t.named("python")));
-        prepare_python(&python, &folder).await?;
-        let mut command = Command::new(&python);
-        command.arg(folder.join("provider.py")).arg("--inventory").arg(folder.join("inventory"));
-        let provider = Running::start(t, "python", command, folder.join("inventory/seeds")).await?;
+        let provider = start_python(t, &python).await?;
         assert_eq!(
             provider.conformance(t, "InventoryPool").await?,
             "33 passed, 0 failed, 8 skipped"
         );
+        provider.with_hosts(t, life_of_an_inventory_pool(t, &provider)).await
+    })
+}
 
-        let life = async {
-            provider.apply(t, "pool.yaml", "metal").await?;
-            t.scale("MachinePool", name, 3).await?;
-            t.wait_running("MachinePool", name, 3).await?;
-            let web = t.workload("web", 3, 2).await?;
-
-            t.scale("MachinePool", name, 2).await?;
-            let machines = t.wait_running("MachinePool", name, 2).await?;
-            t.patch("InventoryPool", name, json!({"spec": {"image": "ubuntu-26.04"}})).await?;
-            t.wait_replaced("MachinePool", name, &machines).await?;
-            web.check_budget()?;
-            assert!(web.disruptions() >= 3, "the drains evicted {} Pods", web.disruptions());
-            assert_eq!(t.sandbox.kubelets().launched(name).len(), 5);
-
-            web.remove().await?;
-            t.delete("MachinePool", name).await?;
-            t.wait_gone("MachinePool", name).await?;
-            wait("every host is free", async || Ok(t.sandbox.kubelets().running(name).is_empty()))
-                .await
-        };
-        provider.with_hosts(t, life).await
+#[test]
+fn the_python_samples_pool_does_the_same_under_upstreams_core() -> Result<()> {
+    let Some(python) = from_env("POOLWRIGHT_PYTHON") else { return Ok(()) };
+    under_upstream(Options { aws: false, azure: false, ..Options::default() }, async |t| {
+        let provider = start_python(t, &python).await?;
+        control_plane(t, t.namespace(), Drainer::Upstream).await?;
+        provider.with_hosts(t, life_of_an_inventory_pool(t, &provider)).await
     })
 }
 

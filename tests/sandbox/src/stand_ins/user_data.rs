@@ -35,9 +35,13 @@ impl CloudInit {
             };
             Ok((file.text("/path").to_owned(), content))
         };
+        let words = |command: &Value| match command.as_str() {
+            Some(line) => Ok(["sh", "-c", line].map(str::to_owned).to_vec()),
+            None => serde_json::from_value(command.clone()),
+        };
         Ok(Self {
             files: config.items("/write_files").iter().map(file).collect::<Result<_>>()?,
-            commands: serde_json::from_value(config["runcmd"].clone())?,
+            commands: config.items("/runcmd").iter().map(words).collect::<Result<_, _>>()?,
         })
     }
 }
@@ -66,9 +70,10 @@ impl Request {
     fn of_kubeadm(host: &Host) -> Result<Self> {
         let CloudInit { files, commands } = CloudInit::read(host)?;
         let file = |path: &str| str::from_utf8(files.get(path)?).ok();
-        let mut lines =
-            commands.iter().filter_map(|words| file(words.last()?)).flat_map(str::lines);
-        let config = lines.find_map(|line| file(line.strip_prefix("kubeadm join --config ")?));
+        let scripts = commands.iter().filter_map(|words| words.last());
+        let mut lines = scripts.flat_map(|script| file(script).unwrap_or(script).lines());
+        let config = lines
+            .find_map(|line| file(line.strip_prefix("kubeadm join --config ")?.split(' ').next()?));
         let config: Value = serde_saphyr::from_str(config.context("nothing runs kubeadm join")?)?;
 
         let flags = config.items("/nodeRegistration/kubeletExtraArgs").iter();
@@ -84,7 +89,9 @@ impl Request {
             token: discovery.text("/token").to_owned(),
             pins: discovery.items("/caCertHashes").to_vec(),
         };
-        Self::with_flags(proof, &flags)
+        let mut request = Self::with_flags(proof, &flags)?;
+        request.taints.extend_from_slice(config.items("/nodeRegistration/taints"));
+        Ok(request)
     }
 
     fn of_nodeadm(text: &str) -> Result<Self> {

@@ -1,39 +1,13 @@
 //! The two guides and the runbook, by their own commands, with no other bootstrap provider.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use poolwright_aws_sim::REGION;
 use poolwright_e2e::*;
 
 use super::{TOKENS, record_of, token_in};
-
-/// The commands of a page that begin with one of `starts`, a block each.
-fn blocks(page: &str, starts: &[&str]) -> Result<Vec<String>> {
-    let text = std::fs::read_to_string(repository().join("docs").join(page))?;
-    let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let wanted = |block: &&str| starts.iter().any(|start| block.starts_with(start));
-    Ok(blocks.filter(wanted).map(str::to_owned).collect())
-}
-
-/// Someone at a terminal in the repository, with the sandbox's environment.
-struct Reader<'a> {
-    t: &'a Test,
-    env: PathBuf,
-}
-
-impl Reader<'_> {
-    async fn types(&self, commands: &str) -> Result<String> {
-        let script = format!(". \"$1\"; cd \"$2\"\n{commands}");
-        let [env, root] = [&*self.env, repository()].map(|path| path.display().to_string());
-        self.t.sandbox.output(Path::new("/bin/sh"), &["-ec", &script, "sh", &env, &root]).await
-    }
-
-    async fn follows(&self, guide: &str) -> Result<()> {
-        self.types(&blocks(guide, &["kubectl"])?.concat()).await.map(drop)
-    }
-}
+use crate::reader::{Reader, blocks};
 
 #[test]
 fn the_guides_end_with_ready_nodes_and_the_runbook_grows_them() -> Result<()> {

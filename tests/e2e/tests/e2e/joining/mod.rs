@@ -8,7 +8,7 @@ use poolwright_e2e::*;
 const TOKENS: &str = "kube-system";
 
 /// One of the examples `<cloud>-workers.yaml`, in this test's Cluster, with its objects called `name`.
-fn workers(t: &Test, cloud: Cloud, name: &str, replicas: usize) -> Result<Manifest> {
+pub fn workers(t: &Test, cloud: Cloud, name: &str, replicas: usize) -> Result<Manifest> {
     let example = format!("{}-workers", cloud.name());
     let yaml = std::fs::read_to_string(repository().join(format!("examples/{example}.yaml")))?;
     let cluster = format!("{}-demo", cloud.name());
