@@ -135,8 +135,10 @@ spec:
               replicas:
                 description: >-
                   How many Machines to keep. Unset, Poolwright writes the current size within the
-                  autoscaler's bounds, or 1 for a new deployment.
+                  autoscaler's bounds. A new deployment starts at the lower bound, or at 1 if
+                  there is none.
                 format: int32
+                maximum: 10000.0
                 minimum: 0.0
                 type: integer
               rollout:
@@ -717,8 +719,10 @@ spec:
               replicas:
                 description: >-
                   How many Machines to keep. Unset, Poolwright writes the current size within the
-                  autoscaler's bounds, or 1 for a new deployment.
+                  autoscaler's bounds. A new deployment starts at the lower bound, or at 1 if
+                  there is none.
                 format: int32
+                maximum: 10000.0
                 minimum: 0.0
                 type: integer
               revisionHistoryLimit:

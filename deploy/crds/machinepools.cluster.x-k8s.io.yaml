@@ -107,8 +107,10 @@ spec:
               replicas:
                 description: >-
                   How many machines to keep. Unset, Poolwright writes the current size within the
-                  autoscaler's bounds, or 1 for a new pool.
+                  autoscaler's bounds. A new pool starts at the lower bound, or at 1 if there is
+                  none.
                 format: int32
+                maximum: 10000.0
                 minimum: 0.0
                 type: integer
               template:
@@ -630,8 +632,10 @@ spec:
               replicas:
                 description: >-
                   How many machines to keep. Unset, Poolwright writes the current size within the
-                  autoscaler's bounds, or 1 for a new pool.
+                  autoscaler's bounds. A new pool starts at the lower bound, or at 1 if there is
+                  none.
                 format: int32
+                maximum: 10000.0
                 minimum: 0.0
                 type: integer
               template:

@@ -115,8 +115,10 @@ spec:
               replicas:
                 description: >-
                   How many Machines to keep. Unset, Poolwright writes the current size within the
-                  autoscaler's bounds, or 1 for a new set.
+                  autoscaler's bounds. A new set starts at the lower bound, or at 1 if there is
+                  none.
                 format: int32
+                maximum: 10000.0
                 minimum: 0.0
                 type: integer
               selector:
@@ -646,8 +648,10 @@ spec:
               replicas:
                 description: >-
                   How many Machines to keep. Unset, Poolwright writes the current size within the
-                  autoscaler's bounds, or 1 for a new set.
+                  autoscaler's bounds. A new set starts at the lower bound, or at 1 if there is
+                  none.
                 format: int32
+                maximum: 10000.0
                 minimum: 0.0
                 type: integer
               selector:

@@ -31,6 +31,9 @@ pub use status::*;
 /// The API group of Cluster API's core kinds.
 pub const GROUP: &str = "cluster.x-k8s.io";
 
+/// The most Machines in a pool, set or deployment.
+pub const MAX_REPLICAS: i32 = 10_000;
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -30,8 +30,8 @@ pub struct MachineDeploymentSpec {
     #[schemars(length(min = 1, max = 63), pattern(SUBDOMAIN))]
     pub cluster_name: String,
     /// How many Machines to keep. Unset, Poolwright writes the current size within the
-    /// autoscaler's bounds, or 1 for a new deployment.
-    #[schemars(range(min = 0))]
+    /// autoscaler's bounds. A new deployment starts at the lower bound, or at 1 if there is none.
+    #[schemars(range(min = 0, max = crate::MAX_REPLICAS))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// When and how Machines are replaced.

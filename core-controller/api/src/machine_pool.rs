@@ -24,8 +24,8 @@ pub struct MachinePoolSpec {
     #[schemars(length(min = 1, max = 63), pattern(SUBDOMAIN))]
     pub cluster_name: String,
     /// How many machines to keep. Unset, Poolwright writes the current size within the
-    /// autoscaler's bounds, or 1 for a new pool.
-    #[schemars(range(min = 0))]
+    /// autoscaler's bounds. A new pool starts at the lower bound, or at 1 if there is none.
+    #[schemars(range(min = 0, max = crate::MAX_REPLICAS))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// What the pool's machines should be. Its infrastructureRef names the provider's pool object.

@@ -27,8 +27,8 @@ pub struct MachineSetSpec {
     #[schemars(length(min = 1, max = 63), pattern(SUBDOMAIN))]
     pub cluster_name: String,
     /// How many Machines to keep. Unset, Poolwright writes the current size within the
-    /// autoscaler's bounds, or 1 for a new set.
-    #[schemars(range(min = 0))]
+    /// autoscaler's bounds. A new set starts at the lower bound, or at 1 if there is none.
+    #[schemars(range(min = 0, max = crate::MAX_REPLICAS))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
     /// Which Machines belong to the set. Must match the template's labels.

@@ -19,6 +19,7 @@ mod leave;
 pub mod meta;
 mod metrics;
 mod secrets;
+pub mod size;
 mod uninstall;
 mod wake;
 mod workload;

@@ -1,43 +1,24 @@
-//! How many Machines a pool, set or deployment wants, and how many it has.
+//! How many Machines a pool, set or deployment has, and in what state.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use kube::{Resource, ResourceExt};
-use poolwright_api::{Machine, VersionCount, keys};
+use kube::ResourceExt;
+use poolwright_api::{Machine, MachineTemplate, VersionCount};
 use poolwright_engine::{conditions::Finding, drain::Progress, meta};
 
-use crate::report::Conditioned;
+use crate::report::{self, Conditioned};
 
-/// The value for an unset `spec.replicas`, given the size of a group that is not new.
-pub(crate) fn default(group: &impl Resource, current: Option<i32>) -> i32 {
-    let bound = |key| group.annotations().get(key)?.parse::<i32>().ok().filter(|size| *size >= 0);
-    let most = bound(keys::AUTOSCALER_MAX_SIZE_ANNOTATION).unwrap_or(i32::MAX);
-    current.unwrap_or(1).min(most).max(bound(keys::AUTOSCALER_MIN_SIZE_ANNOTATION).unwrap_or(0))
+/// A count from the API, where it cannot be negative.
+pub(crate) fn to_size(count: i32) -> usize {
+    count.try_into().unwrap_or(0)
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Rounding {
-    Up,
-    Down,
-}
-
-/// A limit that is a number, or a percentage of `whole`.
-pub(crate) fn share(limit: &IntOrString, whole: i32, rounding: Rounding) -> i32 {
-    let percent = match limit {
-        IntOrString::Int(number) => return *number,
-        IntOrString::String(text) => text.trim_end_matches('%').parse::<u16>().unwrap_or(0),
-    };
-    let hundredths = i64::from(percent) * i64::from(whole);
-    let rounded = match rounding {
-        Rounding::Up => (hundredths + 99) / 100,
-        Rounding::Down => hundredths / 100,
-    };
-    rounded.try_into().unwrap_or(i32::MAX)
+pub(crate) fn to_count(size: usize) -> i32 {
+    size.try_into().unwrap_or(i32::MAX)
 }
 
 pub(crate) fn count<T>(items: impl IntoIterator<Item = T>) -> i32 {
-    items.into_iter().count().try_into().unwrap_or(i32::MAX)
+    to_count(items.into_iter().count())
 }
 
 /// Counts over a group's Machines, or over its Nodes where it has no Machines.
@@ -150,6 +131,12 @@ pub(crate) fn remediating(machines: &[Arc<Machine>]) -> Finding {
     Finding::new("Remediating", true, "Remediating").saying(format!("replacing unhealthy {names}"))
 }
 
+/// What a set's or deployment's template says in vain.
+pub(crate) fn fields_ignored(template: &MachineTemplate) -> Finding {
+    let has_id = template.spec.provider_id.is_some();
+    report::fields_ignored(&[(has_id, "spec.template.spec.providerID: each instance has its own")])
+}
+
 /// What a deletion says while these objects remain, with what the first of them waits for.
 pub(crate) fn awaited<K: Conditioned<DynamicType = ()>>(objects: &[Arc<K>]) -> Progress {
     if objects.is_empty() {
@@ -169,23 +156,6 @@ mod tests {
 
     use super::*;
     use crate::samples;
-
-    #[test]
-    fn unset_replicas_keep_the_size_within_the_autoscalers_bounds() {
-        for (current, least, most, expected) in [
-            (None, "", "", 1),
-            (Some(7), "", "", 7),
-            (Some(0), "", "", 0),
-            (None, "3", "5", 3),
-            (Some(4), "3", "5", 4),
-            (Some(9), "3", "5", 5),
-            (Some(9), "few", "-1", 9),
-        ] {
-            let annotations = json!({keys::AUTOSCALER_MIN_SIZE_ANNOTATION: least, keys::AUTOSCALER_MAX_SIZE_ANNOTATION: most});
-            let group = samples::machine(json!({"metadata": {"annotations": annotations}}));
-            assert_eq!(default(&group, current), expected, "{current:?} in {least}..{most}");
-        }
-    }
 
     #[test]
     fn the_worst_machine_is_named() {

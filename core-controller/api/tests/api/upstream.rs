@@ -21,6 +21,8 @@ const STRICTER: &[&str] = &[
     "operator: enum",
     "values.*: pattern",
     "values.*: maxLength",
+    // The stated limit.
+    "replicas: maximum",
     // What v1beta2 demands, and a v1beta1 object must therefore have to be stored.
     "spec: required",
     "template: required",

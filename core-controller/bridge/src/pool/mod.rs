@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::{MachinePool, keys};
-use poolwright_engine::{Engine, Key, Pass, conditions::Finding, meta};
+use poolwright_engine::{Engine, Key, Pass, conditions::Finding, meta, size};
 use poolwright_proto::{PoolSpec, PoolState, RefreshState, time::from_timestamp};
 use serde_json::json;
 use tokio::time::Instant;
@@ -171,8 +171,7 @@ async fn create(
         link.reincarnate().await?;
     }
     let spec = spec?;
-    let least = || owner.annotations().get(keys::AUTOSCALER_MIN_SIZE_ANNOTATION)?.parse().ok();
-    let size = owner.spec.replicas.or_else(least).unwrap_or(1);
+    let size = owner.spec.replicas.unwrap_or_else(|| size::default(owner, None));
     link.create(spec.clone(), Some(size), &spec).await?;
     Err(Trouble::waiting("Creating", "the cloud is making the pool").into())
 }

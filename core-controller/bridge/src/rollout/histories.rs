@@ -7,7 +7,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
-use super::{policy::Amount, *};
+use poolwright_engine::size::Amount;
+
+use super::*;
 
 const HISTORIES: u64 = 10_000;
 const TROUBLED_STEPS: usize = 25;
@@ -163,7 +165,7 @@ impl World {
         let (seed, served) = (self.seed, self.serves(n));
         self.nodes[n].1 = Departure::Draining;
         if served {
-            let floor = self.desired.saturating_sub(self.policy.max_unavailable(self.desired));
+            let floor = self.desired.saturating_sub(self.policy.budget(self.desired).unavailable);
             // For a Machine that was deleted by hand, nodes that were sick already are not counted.
             let is_sick = |n: &&usize| {
                 self.nodes[**n] == (Health::Unready, Departure::Staying)
@@ -208,8 +210,7 @@ impl World {
         }
         if let Some(size) = plan.size {
             self.cloud.size = size.max(self.cloud.live());
-            self.ceiling =
-                self.cloud.live().max(self.desired + self.policy.max_surge(self.desired));
+            self.ceiling = self.cloud.live().max(self.policy.budget(self.desired).ceiling());
         }
     }
 

@@ -15,6 +15,8 @@ mod histories;
 mod tests;
 
 use jiff::Timestamp;
+use poolwright_engine::size::Budget;
+use poolwright_proto::MAX_POOL_SIZE;
 
 pub(crate) use self::{
     cloud::{CloudRefresh, RefreshOrder},
@@ -22,6 +24,8 @@ pub(crate) use self::{
     progress::Progress,
 };
 use crate::listing::InstanceId;
+
+const _: () = assert!(poolwright_api::MAX_REPLICAS == MAX_POOL_SIZE);
 
 /// What the pool should come to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,11 +122,17 @@ impl Snapshot {
         }
     }
 
-    fn max_surge(&self) -> usize {
-        match self.goal {
-            Goal::Size(size) => self.policy.max_surge(size),
+    fn budget(&self) -> Budget {
+        let budget = self.policy.budget(self.desired());
+        let room = match self.goal {
+            Goal::Size(size) => (MAX_POOL_SIZE as usize).saturating_sub(size),
             Goal::SizedOutside | Goal::Teardown => 0,
-        }
+        };
+        Budget { surge: budget.surge.min(room), ..budget }
+    }
+
+    fn max_surge(&self) -> usize {
+        self.budget().surge
     }
 
     fn active(&self) -> impl Iterator<Item = &Candidate> {
@@ -153,11 +163,7 @@ impl Snapshot {
 
     /// The available nodes below which nothing is replaced.
     fn min_available(&self) -> usize {
-        let desired = self.desired();
-        let budget = desired.saturating_sub(self.policy.max_unavailable(desired));
-        // Whatever the budget, the last node waits for proof, unless proof can only come after it.
-        let can_be_proven = desired + self.max_surge() > 1 && desired > 0;
-        if can_be_proven && !self.settings_are_proven() { budget.max(1) } else { budget }
+        self.budget().floor(self.settings_are_proven())
     }
 
     /// The instances on the current settings that are not yet available.
@@ -242,8 +248,7 @@ pub(crate) fn plan(snapshot: &Snapshot) -> Plan {
     } else {
         // A node that is draining gets its successor at once, if the surge has room for both.
         let draining = staying - choice.active_left;
-        let target =
-            (choice.active_wanted + draining).min(snapshot.desired() + snapshot.max_surge());
+        let target = (choice.active_wanted + draining).min(snapshot.budget().ceiling());
         // The provider never goes below the instances that it has. It counts them, and not we,
         // because a stale list may show some that are gone.
         let shrinks = target.max(staying) < snapshot.cloud_size && !snapshot.cloud_busy;

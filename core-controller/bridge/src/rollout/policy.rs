@@ -1,6 +1,7 @@
 //! A pool's rollout settings: `spec.rollout`, else what its provider derived, else the defaults.
 
 use jiff::SignedDuration;
+use poolwright_engine::size::{Amount, Budget};
 use poolwright_proto::{RolloutDriver, RolloutOrder, RolloutPolicy};
 use serde_json::Value;
 
@@ -12,26 +13,6 @@ pub(crate) enum Driver {
     Planner,
     Cloud,
     Nobody,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Amount {
-    Count(usize),
-    Percent(usize),
-}
-
-impl Amount {
-    fn parse(text: &str) -> Option<Self> {
-        let number = |digits: &str| digits.parse::<u32>().ok().map(|number| number as usize);
-        match text.strip_suffix('%') {
-            Some(percent) => number(percent).map(Self::Percent),
-            None => number(text).map(Self::Count),
-        }
-    }
-
-    fn is_zero(self) -> bool {
-        matches!(self, Self::Count(0) | Self::Percent(0))
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,8 +30,8 @@ impl Default for Policy {
     fn default() -> Self {
         Self {
             driver: Driver::Planner,
-            surge: Amount::Count(1),
-            unavailable: Amount::Count(0),
+            surge: Budget::DEFAULT_SURGE,
+            unavailable: Budget::DEFAULT_UNAVAILABLE,
             order: RolloutOrder::Oldest,
             max_age: None,
             join_timeout: DEFAULT_JOIN_TIMEOUT,
@@ -99,22 +80,8 @@ impl Policy {
         policy
     }
 
-    /// Percentages round up.
-    pub(super) fn max_surge(&self, desired: usize) -> usize {
-        match self.surge {
-            Amount::Count(count) => count,
-            Amount::Percent(percent) => (desired * percent).div_ceil(100),
-        }
-    }
-
-    /// Percentages round down, but not to a budget that allows no move at all.
-    pub(super) fn max_unavailable(&self, desired: usize) -> usize {
-        match self.unavailable {
-            Amount::Count(count) => count,
-            Amount::Percent(percent) => {
-                (desired * percent / 100).max(usize::from(self.surge.is_zero()))
-            }
-        }
+    pub(super) fn budget(&self, desired: usize) -> Budget {
+        Budget::new(desired, self.surge, self.unavailable)
     }
 }
 
@@ -153,7 +120,7 @@ mod tests {
         ] {
             let policy = Policy::new(&user, &provider);
             assert_eq!(
-                (policy.driver, policy.max_surge(10), policy.max_unavailable(10)),
+                (policy.driver, policy.budget(10).surge, policy.budget(10).unavailable),
                 expected,
                 "{user}"
             );

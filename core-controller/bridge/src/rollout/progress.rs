@@ -71,9 +71,7 @@ pub(super) fn describe(snapshot: &Snapshot, plan: &Plan) -> Progress {
         () if driver == Driver::Cloud && (to_replace || snapshot.refresh.is_active()) => {
             Progress::CloudRolling
         }
-        () if to_replace
-            && snapshot.max_surge() + snapshot.policy.max_unavailable(desired) == 0 =>
-        {
+        () if to_replace && snapshot.max_surge() + snapshot.budget().unavailable == 0 => {
             Progress::NoBudget
         }
         () if live < desired + if to_replace { snapshot.max_surge() } else { 0 } => {

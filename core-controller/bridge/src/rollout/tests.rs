@@ -3,7 +3,9 @@
 use jiff::SignedDuration;
 use poolwright_proto::RolloutOrder;
 
-use super::{policy::Amount, *};
+use poolwright_engine::size::Amount;
+
+use super::*;
 
 const NOW: Timestamp = Timestamp::constant(1_000_000, 0);
 

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use poolwright_api::{MachineDeployment, MachineSet, keys};
-use poolwright_engine::{Error, Key, Next, Pass, Reconciler, drain::Progress, meta};
+use poolwright_engine::{Error, Key, Next, Pass, Reconciler, drain::Progress, meta, size};
 
 use self::sets::{Action, Revision};
 use crate::{
@@ -50,6 +50,13 @@ impl Reconciler for Controller {
         );
         if owner::is_paused(&*deployment, cluster.as_ref()) {
             return report::pause(&context.deployments, &deployment).await;
+        }
+        if deployment.spec.replicas < *last_size && self.revisions(pass, &deployment).len() > 1 {
+            // The autoscaler marks a Machine and then lowers the size, and the watch of Machines
+            // may be the slower of the two. The mark decides which set shrinks.
+            let (key, label) = (Key::of(&*deployment), keys::DEPLOYMENT_NAME_LABEL);
+            let name = keys::label_value(&key.name);
+            context.machines.refresh_labelled(&key.namespace, label, &name).await?;
         }
         let (seen, now) =
             (Observed { cluster, revisions: self.revisions(pass, &deployment) }, Timestamp::now());
@@ -100,12 +107,6 @@ impl Controller {
         let tell = |reason, note| context.tell(&context.deployments, deployment, reason, note);
         for action in sets::plan(deployment, &seen.revisions, now) {
             match action {
-                // A set of this name that is still being deleted wakes the pass when it has gone.
-                Action::Create(set)
-                    if seen
-                        .revisions
-                        .iter()
-                        .any(|held| held.set.metadata.name == set.metadata.name) => {}
                 Action::Create(set) => {
                     let set = context.sets.create(set).await?;
                     tell("SetCreated", format!("created MachineSet {}", set.name_any()));
@@ -136,6 +137,10 @@ impl Controller {
         let mut evidence = Evidence::new(&**deployment);
         evidence.hear(&context.sets, &sets).await?;
         sets.retain(|set| owner::controller_of(&**set).is_some() && !evidence.is_orphaning());
+        // A new timeout may be meant to end the very drain that holds up the deletion.
+        for set in &mut sets {
+            *set = context.sets.update(set, |set| sets::pass_down(deployment, set)).await?;
+        }
         let deleted = bulk::delete(&context.sets, &sets).await;
         if let Progress::Waiting(message) = replicas::awaited(&sets) {
             let deleting = report::deleting(Some(("WaitingForMachineDeletion", &message)));
@@ -165,6 +170,6 @@ fn complete(deployment: &mut MachineDeployment, seen: &Observed, last_size: Opti
             .iter()
             .filter_map(|revision| revision.set.spec.replicas)
             .reduce(i32::saturating_add);
-        deployment.spec.replicas = Some(replicas::default(deployment, last_size.or(current)));
+        deployment.spec.replicas = Some(size::default(deployment, last_size.or(current)));
     }
 }

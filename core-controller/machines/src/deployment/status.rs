@@ -31,7 +31,7 @@ pub(super) fn describe(
     });
     let desired = deployment.spec.replicas.unwrap_or(0);
 
-    let needed = desired - sets::budget(deployment).1;
+    let needed = replicas::to_count(sets::budget(deployment).floor(true));
     let available = match tally.available >= needed {
         true => Finding::new("Available", true, "Available"),
         false => Finding::new("Available", false, "NotAvailable")
@@ -52,7 +52,9 @@ pub(super) fn describe(
     deployment
         .record([ready, available, rolling_out, machines_ready, tally.machines_up_to_date()], now);
     deployment.record(tally.scaling(desired), now);
-    deployment.record([replicas::remediating(&machines), deleting, Finding::paused(false)], now);
+    let ignored = replicas::fields_ignored(&deployment.spec.template);
+    deployment
+        .record([replicas::remediating(&machines), ignored, deleting, Finding::paused(false)], now);
 
     let status = deployment.status.get_or_insert_default();
     status.phase = Some(match tally.ready < desired {

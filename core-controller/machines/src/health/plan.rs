@@ -5,18 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use poolwright_api::{Machine, MachineHealthCheck};
-use poolwright_engine::{conditions::Finding, meta};
+use poolwright_engine::{conditions::Finding, meta, size::Amount};
 
 use super::{
     ALLOWED, Check,
     backoff::{self, History},
     verdict::{self, Verdict},
 };
-use crate::{
-    node::Sighting,
-    replicas::{self, Rounding},
-    report::Conditioned,
-};
+use crate::{node::Sighting, replicas, report::Conditioned};
 
 pub(super) const TOO_MANY_UNHEALTHY: &str = "TooManyUnhealthy";
 pub(super) const EXTERNAL_REMEDIATION: &str = "spec.remediation.templateRef: external remediation \
@@ -186,7 +182,8 @@ fn headroom(check: &MachineHealthCheck, total: i32, healthy: i32) -> Result<i32,
     let (least, most, field) = match (range, &trigger.unhealthy_less_than_or_equal_to) {
         (Some((least, most)), _) => (number(least), number(most), "unhealthyInRange"),
         (None, Some(most)) => {
-            (0, replicas::share(most, total, Rounding::Down), "unhealthyLessThanOrEqualTo")
+            let most = Amount::from(most).rounded_down(replicas::to_size(total));
+            (0, replicas::to_count(most), "unhealthyLessThanOrEqualTo")
         }
         (None, None) => return Ok(healthy),
     };
@@ -265,6 +262,24 @@ mod tests {
                 "{trigger} {silent_since:?}"
             );
             assert_eq!(plan.look_again == Some(at(150)), silent_since.contains(&90));
+        }
+    }
+
+    #[test]
+    fn external_remediation_is_named_as_not_acted_on_and_nothing_is_deleted_in_its_place() {
+        let template = json!({"apiVersion": "example.com/v1", "kind": "Reboot", "name": "r"});
+        let mut seen = seen(json!({}), &[0]);
+        let spec = json!({"selector": {}, "remediation": {"templateRef": template}});
+        let mut check: MachineHealthCheck = samples::group(json!({"spec": spec}));
+        check.spec.checks = seen.own.object.spec.checks.clone();
+        seen.own = Check::new(Arc::new(check.clone()));
+
+        let plan = plan(&seen, at(100));
+        assert!(plan.healthy == 4 && !plan.changes.iter().any(|change| change.remediate));
+        super::super::describe(&mut check, &plan, at(100));
+        for type_ in ["FieldsIgnored", ALLOWED] {
+            let message = &check.condition(type_).unwrap().message;
+            assert!(message.contains("spec.remediation.templateRef"), "{type_}: {message}");
         }
     }
 

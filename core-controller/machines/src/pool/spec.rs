@@ -1,7 +1,7 @@
 //! The parts of a MachinePool's metadata and spec that are ours to set.
 
 use poolwright_api::{MachinePool, keys};
-use poolwright_engine::meta;
+use poolwright_engine::{meta, size};
 
 use super::Observed;
 use crate::{
@@ -51,11 +51,11 @@ fn default_size(pool: &MachinePool, seen: &Observed, last_size: Option<i32>) -> 
     }
     if seen.bridged {
         // Even a pool that is new here may be old in the cloud, as after a restore.
-        return Some(replicas::default(pool, Some(last_size.or(reported)?)));
+        return Some(size::default(pool, Some(last_size.or(reported)?)));
     }
     let listed = replicas::count(&pool.spec.provider_id_list);
     let current = (listed > 0 || is_provisioned(pool, seen)).then_some(listed);
-    Some(replicas::default(pool, last_size.or(current)))
+    Some(size::default(pool, last_size.or(current)))
 }
 
 #[cfg(test)]

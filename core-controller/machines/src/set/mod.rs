@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 use kube::{ResourceExt, core::SelectorExt};
 use poolwright_api::{Machine, MachineDeployment, MachineSet, keys};
-use poolwright_engine::{Error, Index, Key, Next, Pass, Reconciler, drain::Progress, meta};
+use poolwright_engine::{Error, Index, Key, Next, Pass, Reconciler, drain::Progress, meta, size};
 
 use self::{clones::Templates, status::Trouble};
 use crate::{
@@ -21,8 +21,7 @@ use crate::{
     inheritance::Heritage,
     orphaning::Evidence,
     owner::{self, ClusterView},
-    replicas::{self, Rounding},
-    report, selector,
+    replicas, report, selector,
 };
 
 pub(crate) struct Controller(pub Context);
@@ -105,7 +104,8 @@ impl Controller {
     ) -> Observed {
         let limit = |deployment: &MachineDeployment| {
             let limit = deployment.spec.remediation.max_in_flight.as_ref()?;
-            Some(replicas::share(limit, deployment.spec.replicas?, Rounding::Up))
+            let desired = replicas::to_size(deployment.spec.replicas?);
+            Some(replicas::to_count(size::Amount::from(limit).rounded_up(desired)))
         };
         let most_in_flight = owner::controller_name(set, "MachineDeployment")
             .and_then(|name| self.0.deployments.view(pass, &Key::beside(set, name), limit)?);
@@ -255,7 +255,6 @@ fn complete(set: &mut MachineSet, seen: &Observed, last_size: Option<i32>) {
             replicas::count(seen.machines.iter().filter(|machine| !meta::is_deleting(&***machine)));
         let is_new =
             staying == 0 && set.status.as_ref().is_none_or(|status| status.replicas.is_none());
-        set.spec.replicas =
-            Some(replicas::default(set, last_size.or((!is_new).then_some(staying))));
+        set.spec.replicas = Some(size::default(set, last_size.or((!is_new).then_some(staying))));
     }
 }

@@ -83,11 +83,7 @@ pub(super) fn describe(
     );
     parts.extend(trouble.map(|trouble| report::failed(&trouble.error)));
     let ready = report::summary("Ready", parts.iter().chain([&machines, &resized]));
-    let has_id = set.spec.template.spec.provider_id.is_some();
-    let ignored = report::fields_ignored(&[(
-        has_id,
-        "spec.template.spec.providerID: each instance has its own",
-    )]);
+    let ignored = replicas::fields_ignored(&set.spec.template);
     set.record([ready, created, resized, machines, tally.machines_up_to_date()], now);
     set.record(tally.scaling(desired), now);
     set.record(

@@ -50,6 +50,7 @@ fn expression(key: &str, operator: &str, values: &[&str]) -> Value {
 fn invalid_pools_sets_and_deployments_are_refused_by_field() -> Result<()> {
     let all = [
         (json!({"replicas": -1}), "spec.replicas: Invalid value"),
+        (json!({"replicas": 10_001}), "should be less than or equal to 10000"),
         (json!({"clusterName": "b"}), "spec.template.spec.clusterName: Invalid value"),
         (
             template(json!({"bootstrap": {"dataSecretName": null}})),
@@ -98,6 +99,19 @@ fn invalid_pools_sets_and_deployments_are_refused_by_field() -> Result<()> {
                     refuses(t, object(version, kind, "bad", patch)?, expected).await?;
                 }
             }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn scaling_stops_at_the_stated_size() -> Result<()> {
+    shared(async |t| {
+        for kind in ["MachinePool", "MachineSet", "MachineDeployment"] {
+            t.apply(object("v1beta2", kind, "large", &json!({}))?).await?;
+            t.scale(kind, "large", 10_000).await?;
+            let error = t.scale(kind, "large", 10_001).await.err().context("it was scaled")?;
+            ensure!(format!("{error:#}").contains("less than or equal to 10000"), "{error:#}");
         }
         Ok(())
     })

@@ -1,5 +1,9 @@
 //! Cluster API's own templates, applied as they are.
 
+use std::collections::HashMap;
+
+use futures::{StreamExt, TryStreamExt};
+use kube::runtime::watcher::{Config, Event, watcher};
 use poolwright_e2e::*;
 
 /// A manifest of upstream's, and its pools.
@@ -101,6 +105,46 @@ impl Applied<'_> {
         .await
     }
 
+    /// Gives the deployment, which has the default budget, a new template.
+    async fn roll_deployment(&self) -> Result<()> {
+        const KIND: &str = "MachineDeployment";
+        let deployment = self.manifest.clone().only(KIND);
+        let name = deployment.objects()[0].name();
+        let old = self.scope.wait_running(KIND, name, 3).await?;
+
+        let selector = format!("{CLUSTER_LABEL}={}", self.manifest.objects()[0].name());
+        let nodes = watcher(self.scope.api("Node").await?, Config::default().labels(&selector));
+        let (mut events, mut serving) = (nodes.boxed(), HashMap::new());
+        let (mut fewest, mut most, mut gone) = (usize::MAX, 0, 0);
+        while gone < old.len() {
+            match wait_some("a Node changes", async || Ok(events.try_next().await?)).await? {
+                Event::InitApply(node) | Event::Apply(node) => {
+                    let node = json!(node);
+                    let serves = node.is("Ready") && node["spec"]["unschedulable"] != true;
+                    serving.insert(node.name().to_owned(), serves);
+                }
+                Event::Delete(node) => {
+                    serving.remove(json!(node).name());
+                    gone += 1;
+                }
+                Event::InitDone => {
+                    let patch = json!({"spec": {"template": {"spec": {"version": "v1.34.4"}}}});
+                    self.scope.patch(KIND, name, patch).await?;
+                }
+                Event::Init => {}
+            }
+            if serving.len() >= old.len() || gone > 0 {
+                fewest = fewest.min(serving.values().filter(|serves| **serves).count());
+            }
+            most = most.max(self.t.sandbox.kubelets().running(name).len()).max(serving.len());
+        }
+        let new = self.scope.wait_replaced(KIND, name, &old).await?;
+        assert!(new.iter().all(|machine| machine["spec"]["version"] == "v1.34.4"));
+        let launched = self.t.sandbox.kubelets().launched(name).len();
+        assert_eq!((fewest, most, launched), (3, 4, 6));
+        Ok(())
+    }
+
     async fn delete(&self) -> Result<()> {
         let cluster = self.manifest.objects()[0].name();
         assert_ne!(self.t.sandbox.leftovers(cluster), [""; 0]);
@@ -162,5 +206,26 @@ fn a_flexible_scale_set_runs_changes_vm_size_and_leaves_nothing() -> Result<()> 
             machines[0].text("/spec/providerID").contains("Microsoft.Compute/virtualMachines/")
         );
         applied.resize_vms().await
+    })
+}
+
+#[test]
+fn a_deployment_on_aws_runs_rolls_within_its_budget_and_leaves_nothing() -> Result<()> {
+    with_manifest("aws-machinedeployment.yaml", str::to_owned, async |applied| {
+        applied.roll_deployment().await
+    })
+}
+
+#[test]
+fn a_deployment_under_eks_runs_rolls_within_its_budget_and_leaves_nothing() -> Result<()> {
+    with_manifest("eks-machinedeployment.yaml", str::to_owned, async |applied| {
+        applied.roll_deployment().await
+    })
+}
+
+#[test]
+fn a_deployment_on_azure_runs_rolls_within_its_budget_and_leaves_nothing() -> Result<()> {
+    with_manifest("azure-machinedeployment.yaml", str::to_owned, async |applied| {
+        applied.roll_deployment().await
     })
 }

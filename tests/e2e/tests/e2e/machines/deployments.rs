@@ -4,6 +4,7 @@ use super::plain::{self, Plain};
 use super::*;
 
 const DEPLOYMENT: &str = "MachineDeployment";
+const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 
 async fn use_template(t: &Test, deployment: &str, name: &str, spec: Value) -> Result<()> {
     t.apply(plain::infrastructure(
@@ -71,9 +72,14 @@ fn edits_a_pause_and_on_delete_replace_nothing_and_rollout_after_replaces_all() 
         )
         .await?;
         let first = t.wait_running(DEPLOYMENT, &name, 1).await?;
-        edit(json!({"paused": true, "template": {"metadata": {"labels": {"tier": "b"}}}})).await?;
-        t.wait_for("Machine", first[0].name(), "has the label", |machine| {
-            machine.label("tier") == "b"
+        let template = json!({
+            "metadata": {"labels": {"tier": "b"}, "annotations": {"note": "c"}},
+            "spec": {"deletion": {"nodeDrainTimeoutSeconds": 600}},
+        });
+        edit(json!({"paused": true, "template": template})).await?;
+        t.wait_for("Machine", first[0].name(), "has the edits", |machine| {
+            (machine.label("tier"), machine.annotation("note")) == ("b", "c")
+                && machine.number("/spec/deletion/nodeDrainTimeoutSeconds") == 600
         })
         .await?;
         use_template(t, &name, "large", json!({"cores": 8})).await?;
@@ -94,39 +100,64 @@ fn edits_a_pause_and_on_delete_replace_nothing_and_rollout_after_replaces_all() 
     })
 }
 
+/// Waits until the deployment's sets, oldest first, have these sizes and as many Machines.
+async fn wait_sizes(t: &Test, sizes: &[i64]) -> Result<()> {
+    wait(&format!("the sets have the sizes {sizes:?}"), async || {
+        let mut sets = t.list("MachineSet", "").await?;
+        sets.sort_by_key(|set| set.annotation(REVISION).to_owned());
+        let has = |field| sets.iter().map(|set| set.number(field)).eq(sizes.iter().copied());
+        Ok(has("/spec/replicas") && has("/status/replicas"))
+    })
+    .await
+}
+
 #[test]
-fn cluster_apis_own_deployment_manifests_run_roll_and_leave_nothing() -> Result<()> {
-    let Some(folder) = from_env("POOLWRIGHT_UPSTREAM_DATA") else { return Ok(()) };
+fn scaling_in_mid_rollout_grows_the_new_set_and_keeps_the_machines_that_serve() -> Result<()> {
     shared(async |t| {
-        let run = async |cloud: &str| {
-            let yaml = std::fs::read_to_string(
-                folder.join(format!("manifests/{cloud}-machinedeployment.yaml")),
-            )?;
-            let manifest = Manifest::parse(&yaml)?;
-            let deployment = manifest.clone().only(DEPLOYMENT).objects()[0].clone();
-            let scope =
-                t.within(deployment["metadata"]["namespace"].as_str().unwrap_or(t.namespace()));
-            let (name, replicas) =
-                (deployment.name(), deployment.number("/spec/replicas").try_into()?);
-            scope.apply(&manifest).await?;
-            let old = scope.wait_running(DEPLOYMENT, name, replicas).await?;
-            scope
-                .patch(
-                    DEPLOYMENT,
-                    name,
-                    json!({"spec": {"template": {"spec": {"version": "v1.34.4"}}}}),
-                )
-                .await?;
-            scope.wait_replaced(DEPLOYMENT, name, &old).await?;
-            scope.delete_all(&manifest).await?;
-            ensure!(
-                t.sandbox.leftovers(name).is_empty(),
-                "{:?} is left",
-                t.sandbox.leftovers(name)
-            );
-            Ok(())
-        };
-        futures::future::try_join_all(["aws", "azure", "eks"].map(run)).await.map(drop)
+        let (plain, name, kubelets) = (Plain::start(t).await?, t.named("md"), t.sandbox.kubelets());
+        t.apply(plain.group(DEPLOYMENT, &name, 2)).await?;
+        let old = t.wait_running(DEPLOYMENT, &name, 2).await?;
+        use_template(t, &name, "bad", json!({"broken": true})).await?;
+        wait_sizes(t, &[2, 1]).await?;
+
+        t.scale(DEPLOYMENT, &name, 3).await?;
+        wait_sizes(t, &[2, 2]).await?;
+        t.scale(DEPLOYMENT, &name, 2).await?;
+        wait_sizes(t, &[2, 1]).await?;
+        assert!(old.iter().all(|machine| kubelets.endings(machine.name()).is_empty()));
+
+        use_template(t, &name, "large", json!({"cores": 8})).await?;
+        t.scale(DEPLOYMENT, &name, 1).await?;
+        wait_sizes(t, &[1]).await?;
+        let last = t.wait_running(DEPLOYMENT, &name, 1).await?;
+        assert_eq!(t.get("PlainMachine", last[0].name()).await?["spec"]["cores"], 8);
+        Ok(())
+    })
+}
+
+#[test]
+fn scaling_down_takes_the_marked_machine_and_a_late_timeout_ends_the_deletion() -> Result<()> {
+    shared(async |t| {
+        t.allow_undrained();
+        let (plain, name) = (Plain::start(t).await?, t.named("md"));
+        let on_delete = json!({"spec": {"rollout": {"strategy": {"type": "OnDelete"}}}});
+        t.apply(plain.group(DEPLOYMENT, &name, 1).with(DEPLOYMENT, on_delete)?).await?;
+        let old = t.wait_running(DEPLOYMENT, &name, 1).await?;
+        use_template(t, &name, "large", json!({"cores": 8})).await?;
+        t.scale(DEPLOYMENT, &name, 2).await?;
+        let both = t.wait_running(DEPLOYMENT, &name, 2).await?;
+
+        let new = both.iter().find(|machine| machine.name() != old[0].name()).unwrap();
+        t.annotate("Machine", new.name(), "cluster.x-k8s.io/delete-machine", Some("")).await?;
+        t.scale(DEPLOYMENT, &name, 1).await?;
+        assert_eq!(names(&t.wait_running(DEPLOYMENT, &name, 1).await?), names(&old));
+
+        t.workload("web", 1, 1).await?;
+        t.delete(DEPLOYMENT, &name).await?;
+        t.wait_says(DEPLOYMENT, &name, "PodDisruptionBudget web").await?;
+        let spec = json!({"deletion": {"nodeDrainTimeoutSeconds": 1}});
+        t.patch(DEPLOYMENT, &name, json!({"spec": {"template": {"spec": spec}}})).await?;
+        t.wait_gone(DEPLOYMENT, &name).await
     })
 }
 

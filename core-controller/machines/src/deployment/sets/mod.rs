@@ -1,21 +1,26 @@
 //! The sets that a deployment should have, given those that it has.
 
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use poolwright_api::{
     Machine, MachineDeployment, MachineSet, MachineSetSpec, RolloutStrategyType, keys,
 };
-use poolwright_engine::meta;
+use poolwright_engine::{
+    meta,
+    size::{Amount, Budget},
+};
 
-use super::rollout::{self, Group, Strategy};
+use super::rollout::{self, Group, Member, Strategy};
 use crate::{
-    inheritance,
+    inheritance::{self, FROM_TEMPLATE},
     machine::currency::{SUPERSEDED_ANNOTATION, digest, revision},
     owner,
-    replicas::{self, Rounding},
+    replicas::{to_count, to_size},
     report::Conditioned,
     selector,
     set::scaling,
@@ -23,6 +28,15 @@ use crate::{
 
 /// Leaves room in a Machine's name for the set's hash and the Machine's own random part.
 const LONGEST_PREFIX: usize = 46;
+
+/// Annotations that start like this are about the deployment alone, or are the set's own.
+const NOT_PASSED_DOWN: [&str; 5] = [
+    "kubectl.kubernetes.io/",
+    "machinedeployment.clusters.x-k8s.io/",
+    "cluster.x-k8s.io/conversion-data",
+    keys::DISABLE_MACHINE_CREATE_ANNOTATION,
+    "poolwright.dev/",
+];
 
 /// A set and its Machines.
 pub(super) struct Revision {
@@ -34,13 +48,13 @@ impl Revision {
     fn group(&self) -> Group {
         let ordered = scaling::in_order_of_deletion(&self.set, &self.machines);
         let staying = ordered.iter().rev().filter(|machine| !meta::is_deleting(&***machine));
-        let machines: Vec<bool> = staying.map(|machine| machine.is("Available")).collect();
+        let member = |machine: &Arc<Machine>| Member {
+            available: machine.is("Available"),
+            marked: machine.annotations().contains_key(keys::DELETE_MACHINE_ANNOTATION),
+        };
+        let members: Vec<_> = staying.map(member).collect();
         let size = self.set.spec.replicas.filter(|_| !meta::is_deleting(&*self.set));
-        Group {
-            size: to_size(size.unwrap_or(0)),
-            deleting: ordered.len() - machines.len(),
-            machines,
-        }
+        Group { size: to_size(size.unwrap_or(0)), deleting: ordered.len() - members.len(), members }
     }
 
     pub fn number(&self) -> u64 {
@@ -83,21 +97,13 @@ pub(super) fn current(
     })
 }
 
-/// The budget of a rolling update: the surge, and how many may be unavailable.
-pub(super) fn budget(deployment: &MachineDeployment) -> (i32, i32) {
-    let (desired, rolling) =
-        (deployment.spec.replicas.unwrap_or(0), &deployment.spec.rollout.strategy.rolling_update);
-    let share = |limit: &Option<IntOrString>, rounding| {
-        limit.as_ref().map(|limit| replicas::share(limit, desired, rounding))
-    };
-    let surge = share(&rolling.max_surge, Rounding::Up).unwrap_or(1);
-    let unavailable = share(&rolling.max_unavailable, Rounding::Down).unwrap_or(0);
-    // Percentages can round to a budget under which nothing could move.
-    (surge, unavailable.max(i32::from(surge == 0)))
-}
-
-fn to_size(count: i32) -> usize {
-    count.try_into().unwrap_or(0)
+pub(super) fn budget(deployment: &MachineDeployment) -> Budget {
+    let rolling = &deployment.spec.rollout.strategy.rolling_update;
+    Budget::new(
+        to_size(deployment.spec.replicas.unwrap_or(0)),
+        rolling.max_surge.as_ref().map_or(Budget::DEFAULT_SURGE, Amount::from),
+        rolling.max_unavailable.as_ref().map_or(Budget::DEFAULT_UNAVAILABLE, Amount::from),
+    )
 }
 
 /// The revisions come oldest first.
@@ -106,13 +112,15 @@ pub(super) fn plan(
     revisions: &[Revision],
     now: Timestamp,
 ) -> Vec<Action> {
-    let (spec, (surge, unavailable)) = (&deployment.spec, budget(deployment));
-    let (surge, unavailable) = (to_size(surge), to_size(unavailable));
+    let (spec, mut budget) = (&deployment.spec, budget(deployment));
     let on_delete = spec.rollout.strategy.type_ == Some(RolloutStrategyType::OnDelete);
+    if on_delete {
+        budget.surge = 0;
+    }
     let strategy = match (spec.paused, on_delete) {
-        (Some(true), _) => Strategy::Paused { surge },
+        (Some(true), _) => Strategy::Paused,
         (_, true) => Strategy::OnDelete,
-        _ => Strategy::Rolling { surge, unavailable },
+        _ => Strategy::Rolling,
     };
     // A pause keeps the set that was in use, whatever the template says now.
     let newest = match spec.paused {
@@ -126,13 +134,13 @@ pub(super) fn plan(
     let newest = newest.map(|index| &revisions[index]);
     let mut old_groups: Vec<_> = old.iter().map(|revision| revision.group()).collect();
     let mut new_group = newest.map(Revision::group).unwrap_or_default();
-    rollout::step(strategy, to_size(spec.replicas.unwrap_or(0)), &mut old_groups, &mut new_group);
+    rollout::step(strategy, budget, &mut old_groups, &mut new_group);
 
     let mut actions = Vec::new();
     for (Revision { set, machines }, group) in old.iter().zip(&old_groups) {
-        let mut wanted = shaped(deployment, (**set).clone(), group.size);
+        let mut wanted = resized(deployment, (**set).clone(), group.size);
         wanted.annotations_mut().insert(SUPERSEDED_ANNOTATION.to_owned(), String::new());
-        mark(&mut wanted, keys::DISABLE_MACHINE_CREATE_ANNOTATION, on_delete);
+        mark(&mut wanted, keys::DISABLE_MACHINE_CREATE_ANNOTATION, strategy == Strategy::OnDelete);
         actions.push(match machines.is_empty() && set.spec.replicas == Some(0) {
             true => Action::Delete(set.clone()),
             false => Action::Update(set.clone(), wanted),
@@ -140,8 +148,11 @@ pub(super) fn plan(
     }
     let next_number =
         old.iter().map(|revision| revision.number()).max().unwrap_or(0).saturating_add(1);
-    let base = newest.map_or_else(|| blank(deployment, now), |revision| (*revision.set).clone());
-    let mut wanted = shaped(deployment, base, new_group.size);
+    let Some(base) = newest.map(|it| (*it.set).clone()).or_else(|| blank(deployment, &old, now))
+    else {
+        return actions;
+    };
+    let mut wanted = resized(deployment, base, new_group.size);
     let number = next_number.max(newest.map_or(0, Revision::number));
     wanted.annotations_mut().insert(keys::REVISION_ANNOTATION.to_owned(), number.to_string());
     wanted.annotations_mut().remove(SUPERSEDED_ANNOTATION);
@@ -160,12 +171,21 @@ fn mark(set: &mut MachineSet, annotation: &str, on: bool) {
     };
 }
 
-fn blank(deployment: &MachineDeployment, now: Timestamp) -> MachineSet {
-    let (hash, name) = (hash(deployment, now), deployment.name_any());
-    let name = match name.get(..LONGEST_PREFIX).filter(|prefix| *prefix != name) {
-        Some(prefix) => format!("{prefix}{}", digest(&format!("{name} {hash}"))),
-        None => format!("{name}-{hash}"),
+/// A set for the template. `None` while one that is being deleted still has its name.
+fn blank(deployment: &MachineDeployment, old: &[&Revision], now: Timestamp) -> Option<MachineSet> {
+    let (hash, stem) = (hash(deployment, now), deployment.name_any());
+    let named = |hash: &str| match stem.get(..LONGEST_PREFIX).filter(|prefix| *prefix != stem) {
+        Some(prefix) => format!("{prefix}{}", digest(&format!("{stem} {hash}"))),
+        None => format!("{stem}-{hash}"),
     };
+    let mut name = named(&hash);
+    // A set that stays has this name only if somebody edited its template.
+    while let Some(holder) = old.iter().find(|revision| revision.set.name_any() == name) {
+        if meta::is_deleting(&*holder.set) {
+            return None;
+        }
+        name = named(&digest(&name));
+    }
     let spec = MachineSetSpec {
         cluster_name: deployment.spec.cluster_name.clone(),
         template: deployment.spec.template.clone(),
@@ -175,21 +195,31 @@ fn blank(deployment: &MachineDeployment, now: Timestamp) -> MachineSet {
     set.metadata.namespace = deployment.namespace();
     set.labels_mut().insert(keys::TEMPLATE_HASH_LABEL.to_owned(), hash);
     meta::add_finalizer(&mut set, keys::MACHINE_SET_FINALIZER);
+    Some(set)
+}
+
+fn resized(deployment: &MachineDeployment, mut set: MachineSet, size: usize) -> MachineSet {
+    set.spec.replicas = Some(to_count(size));
+    pass_down(deployment, &mut set);
     set
 }
 
-/// The set at a size, and with all of the deployment's settings that need no new Machine.
-fn shaped(deployment: &MachineDeployment, mut set: MachineSet, size: usize) -> MachineSet {
+/// Gives a set all of the deployment's settings that need no new Machine.
+pub(super) fn pass_down(deployment: &MachineDeployment, set: &mut MachineSet) {
     let (from, hash) = (&deployment.spec, set.labels().get(keys::TEMPLATE_HASH_LABEL).cloned());
+    let (mut labels, mut annotations) =
+        (from.template.metadata.labels.clone(), deployment.annotations().clone());
+    labels.remove(keys::TEMPLATE_HASH_LABEL);
+    annotations.retain(|key, _| !NOT_PASSED_DOWN.iter().any(|start| key.starts_with(start)));
+    FROM_TEMPLATE.pass_down(&mut set.metadata, &labels, &annotations);
     set.labels_mut().extend(inheritance::identity(
         deployment,
         keys::DEPLOYMENT_NAME_LABEL,
         &from.cluster_name,
     ));
-    owner::take_control(&mut set, owner::as_controller(deployment));
+    owner::take_control(set, owner::as_controller(deployment));
 
     let spec = &mut set.spec;
-    spec.replicas = Some(size.try_into().unwrap_or(i32::MAX));
     spec.machine_naming.clone_from(&from.machine_naming);
     spec.deletion.clone_from(&from.deletion);
     spec.selector.clone_from(&from.selector);
@@ -198,5 +228,4 @@ fn shaped(deployment: &MachineDeployment, mut set: MachineSet, size: usize) -> M
     if let Some(hash) = hash {
         selector::require(&mut spec.selector, &mut spec.template, keys::TEMPLATE_HASH_LABEL, hash);
     }
-    set
 }

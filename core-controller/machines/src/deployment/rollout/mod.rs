@@ -1,0 +1,134 @@
+//! The next size of each of a deployment's sets.
+
+#[cfg(test)]
+mod tests;
+
+use poolwright_engine::size::Budget;
+
+/// One set, as far as a rollout cares.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Group {
+    pub size: usize,
+    /// The Machines that are not being deleted, from the one that the set would keep longest to
+    /// the one that it would delete first.
+    pub members: Vec<Member>,
+    pub deleting: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Member {
+    pub available: bool,
+    /// It has the `delete-machine` annotation.
+    pub marked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Strategy {
+    Rolling,
+    OnDelete,
+    /// Only a change of size is followed.
+    Paused,
+}
+
+impl Group {
+    /// The instances that it has or is about to have.
+    fn footprint(&self) -> usize {
+        self.size.max(self.members.len() + self.deleting)
+    }
+
+    /// The Machines that are available and that its size lets it keep.
+    fn available(&self) -> usize {
+        self.members.iter().take(self.size).filter(|member| member.available).count()
+    }
+
+    /// What it would lose by shrinking. A Machine that is yet to be made is like an unavailable one.
+    fn next_to_go(&self) -> Option<Member> {
+        Some(self.members.get(self.size.checked_sub(1)?).copied().unwrap_or_default())
+    }
+
+    /// Shrinks for as long as `may_go` agrees.
+    fn give_up(&mut self, mut may_go: impl FnMut(usize, Member) -> bool) {
+        while self.next_to_go().is_some_and(|member| may_go(self.size, member)) {
+            self.size -= 1;
+        }
+    }
+}
+
+fn total(groups: &[Group], measure: fn(&Group) -> usize) -> usize {
+    groups.iter().map(measure).sum()
+}
+
+fn sizes(groups: &[Group]) -> usize {
+    total(groups, |group| group.size)
+}
+
+/// Takes one step. The old sets come oldest first.
+pub(super) fn step(strategy: Strategy, budget: Budget, old: &mut [Group], new: &mut Group) {
+    let desired = budget.desired;
+    let resize = |new: &mut Group, room: usize| new.size = new.size.max(room).min(desired);
+    match strategy {
+        Strategy::Rolling => {
+            let room = budget.ceiling().saturating_sub(total(old, Group::footprint));
+            resize(new, room);
+            retire(budget, room, old, new);
+            shed(old, new, |_, _| budget.ceiling());
+        }
+        Strategy::OnDelete => {
+            for group in &mut *old {
+                group.size = group.size.min(group.members.len());
+            }
+            resize(new, desired.saturating_sub(total(old, Group::footprint)));
+            shed(old, new, |_, _| desired);
+        }
+        Strategy::Paused => {
+            resize(new, desired.saturating_sub(sizes(old)));
+            // It keeps the surge that it has, but not at the price of a Machine that is marked.
+            shed(old, new, |new, victim| match victim.marked {
+                true => desired,
+                false => desired + budget.surge.min(new.size),
+            });
+        }
+    }
+}
+
+/// Shrinks the old sets as far as the budget allows. `room` is what they leave for the new one.
+fn retire(budget: Budget, room: usize, old: &mut [Group], new: &mut Group) {
+    let floor = budget.floor(new.available() > 0);
+    let mut spare = (total(old, Group::available) + new.available()).saturating_sub(floor);
+    let mut can_spare = |member: Member| {
+        let left = spare.checked_sub(usize::from(member.available));
+        left.inspect(|left| spare = *left).is_some()
+    };
+    // The new set is too large only after a scale-down, whose victim an autoscaler has marked.
+    new.give_up(|size, member| size > room && member.marked && can_spare(member));
+
+    // Old Machines that only look dead, as in a partition, also stay until new ones serve.
+    let mut surplus = (sizes(old) + new.available()).saturating_sub(floor);
+    let turns: [fn(Member) -> bool; 3] = [|it| it.marked, |it| !it.available, |_| true];
+    for is_due in turns {
+        for group in &mut *old {
+            group.give_up(|_, member| {
+                let goes = surplus > 0 && is_due(member) && can_spare(member);
+                surplus -= usize::from(goes);
+                goes
+            });
+        }
+    }
+}
+
+/// Brings the total size down to `most`. Marked Machines go first; then unavailable ones, from the
+/// newest set, which may be a bad one; and then those of the oldest.
+fn shed(old: &mut [Group], new: &mut Group, most: impl Fn(&Group, Member) -> usize) {
+    loop {
+        let victims = (old.iter().chain([&*new]).enumerate())
+            .filter_map(|(index, group)| Some((index, group.next_to_go()?)));
+        let first = victims.min_by_key(|(index, member)| {
+            let turn = if member.available { *index } else { old.len() - index };
+            (!member.marked, member.available, turn)
+        });
+        match first.filter(|(_, member)| sizes(old) + new.size > most(new, *member)) {
+            Some((index, _)) => old.get_mut(index).unwrap_or(new).size -= 1,
+            None => return,
+        }
+    }
+}

@@ -1,0 +1,141 @@
+use poolwright_engine::size::Amount;
+use rand::{Rng, SeedableRng, rngs::StdRng};
+
+use super::{Strategy::*, *};
+
+/// A letter for each Machine: `a` is available, `u` is not, `m` is available and marked, and `d` is
+/// being deleted. `-` is one that the set's size counts and that it does not have.
+fn group(letters: &str) -> Group {
+    let members = letters.chars().filter(|letter| "aum".contains(*letter));
+    let members = members.map(|letter| Member { available: letter != 'u', marked: letter == 'm' });
+    let deleting = letters.matches('d').count();
+    Group { size: letters.len() - deleting, members: members.collect(), deleting }
+}
+
+/// The sizes of two sets after a step, which a second step must leave as they are.
+fn sizes_after(strategy: Strategy, budget: Budget, old: &str, new: &str) -> [usize; 2] {
+    let (mut old, mut new) = ([group(old)], group(new));
+    let [first, second] = [(); 2].map(|()| {
+        step(strategy, budget, &mut old, &mut new);
+        [old[0].size, new.size]
+    });
+    assert_eq!(first, second, "the sizes do not settle");
+    first
+}
+
+fn budget(desired: usize, surge: usize, unavailable: usize) -> Budget {
+    Budget { desired, surge, unavailable }
+}
+
+#[test]
+fn machines_that_all_look_dead_are_not_all_deleted() {
+    let (mut old, mut new) = ([group("uuuuu")], Group::default());
+    step(Rolling, budget(5, 1, 1), &mut old, &mut new);
+    assert_eq!((old[0].size, new.size), (4, 1));
+}
+
+#[test]
+fn whatever_the_budget_the_last_old_machine_waits_for_a_new_one() {
+    assert_eq!(sizes_after(Rolling, budget(3, 1, 3), "aaa", "u"), [1, 1]);
+    assert_eq!(sizes_after(Rolling, budget(3, 1, 3), "a", "auu"), [0, 3]);
+}
+
+#[test]
+fn on_delete_and_paused_replace_nothing_by_themselves_and_still_scale() {
+    for (strategy, desired, old, new, expected) in [
+        (OnDelete, 3, "aaa", "", [3, 0]),
+        (OnDelete, 3, "aa-", "", [2, 1]),
+        (OnDelete, 5, "aaa", "", [3, 2]),
+        (OnDelete, 1, "aaa", "", [1, 0]),
+        (Paused, 3, "aaa", "", [3, 0]),
+        (Paused, 3, "aaa", "a", [3, 1]),
+        (Paused, 5, "aaa", "", [3, 2]),
+        (Paused, 2, "aaa", "", [2, 0]),
+        (Paused, 0, "aaa", "a", [0, 0]),
+    ] {
+        let sizes = sizes_after(strategy, budget(desired, 1, 0), old, new);
+        assert_eq!(sizes, expected, "{strategy:?} from {old} and {new} to {desired}");
+    }
+}
+
+#[test]
+fn scaling_down_in_a_stuck_rollout_keeps_the_machines_that_serve() {
+    for (strategy, expected) in [(Rolling, [4, 2]), (OnDelete, [4, 0]), (Paused, [4, 0])] {
+        let sizes = sizes_after(strategy, budget(4, 2, 0), "aaaaaaaaaa", "uuuuu");
+        assert_eq!(sizes, expected, "{strategy:?}");
+    }
+}
+
+#[test]
+fn scaling_down_takes_the_marked_machine_from_whichever_set_has_it() {
+    for (strategy, desired, old, new, expected) in [
+        (Rolling, 3, "aaa", "um", [3, 1]),
+        (Rolling, 3, "aad", "am", [2, 1]),
+        (Rolling, 3, "aam", "au", [2, 2]),
+        (OnDelete, 3, "aa", "am", [2, 1]),
+        (OnDelete, 3, "am", "au", [1, 2]),
+        (Paused, 3, "aa", "am", [2, 1]),
+        // A mark alone removes nothing, and many do not outweigh the budget.
+        (Rolling, 4, "aaa", "um", [3, 2]),
+        (OnDelete, 4, "aa", "am", [2, 2]),
+        (Rolling, 3, "mmmm", "u", [3, 1]),
+    ] {
+        let sizes = sizes_after(strategy, budget(desired, 1, 0), old, new);
+        assert_eq!(sizes, expected, "{strategy:?} from {old} and {new} to {desired}");
+    }
+}
+
+/// One thing that a set or its Machines might do next.
+fn advance(group: &mut Group, boots: bool, rng: &mut StdRng) {
+    let members = &mut group.members;
+    match rng.random_range(0..4) {
+        0 if members.len() + group.deleting < group.size => members.push(Member::default()),
+        1 if members.len() > group.size => {
+            members.pop();
+            group.deleting += 1;
+        }
+        2 => group.deleting = group.deleting.saturating_sub(1),
+        3 if boots => {
+            members.iter_mut().filter(|it| !it.available).take(1).for_each(|it| it.available = true)
+        }
+        _ => {}
+    }
+}
+
+#[test]
+fn amid_scaling_and_pauses_a_rollout_keeps_its_budget_and_ends_unless_nothing_new_boots() {
+    for seed in 0..500 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let [surge, unavailable] = [(); 2].map(|()| match rng.random() {
+            true => Amount::Count(rng.random_range(0..3)),
+            false => Amount::Percent(rng.random_range(0..=100)),
+        });
+        let (mut desired, boots) = (rng.random_range(2..9), rng.random_bool(0.7));
+        let first = rng.random_range(0..=desired);
+        let mut old = [first, desired - first].map(|size| group(&"a".repeat(size)));
+        let (mut new, mut strategy) = (Group::default(), Rolling);
+        for tick in 0..900 {
+            match rng.random_range(0..20) {
+                _ if tick > 150 => strategy = Rolling,
+                0 => desired = rng.random_range(2..9),
+                1 => strategy = [Rolling, OnDelete, Paused][rng.random_range(0..3)],
+                _ => {}
+            }
+            let budget = Budget::new(desired, surge, unavailable);
+            let (served, had) = (total(&old, Group::available) + new.available(), new.size);
+            step(strategy, budget, &mut old, &mut new);
+
+            let serve = total(&old, Group::available) + new.available();
+            assert!(serve >= served.min(budget.floor(boots)), "seed {seed}: too few serve");
+            assert!(sizes(&old) + new.size <= budget.ceiling(), "seed {seed}: too many are kept");
+            if new.size > had && strategy != Paused {
+                let instances = total(&old, Group::footprint) + new.size;
+                assert!(instances <= budget.ceiling(), "seed {seed}: too many are made");
+            }
+            old.iter_mut().for_each(|group| advance(group, true, rng));
+            advance(&mut new, boots, rng);
+        }
+        let ended = new == group(&"a".repeat(desired)) && total(&old, Group::footprint) == 0;
+        assert_eq!(ended, boots, "seed {seed}");
+    }
+}
