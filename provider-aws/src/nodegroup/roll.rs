@@ -175,7 +175,9 @@ impl NodegroupPool {
         {
             return Ok(());
         }
-        if !matches!(nodegroup.status, Status::Idle | Status::Failed) {
+        // The update under way may be this very one, whose reply was lost. Then EKS answers as it did
+        // before, and otherwise it refuses.
+        if matches!(nodegroup.status, Status::Creating | Status::Deleting) {
             return Err(self.busy(nodegroup));
         }
         let target = nodegroup.target();
@@ -194,11 +196,12 @@ impl NodegroupPool {
             let version = target.template_version.as_ref().unwrap_or(&it.version);
             LaunchTemplateSpecification::builder().id(&it.id).version(version).build()
         });
-        let superseded = format!("{} {}", nodegroup.modified, nodegroup.tag(tags::REFRESH));
+        // The token stays the same until the update has been noted.
+        let superseded = nodegroup.tag(tags::REFRESH);
         let request = (aws.eks.update_nodegroup_version())
             .cluster_name(&self.cluster)
             .nodegroup_name(&self.name)
-            .client_request_token(self.call.token(&format!("roll {target}"), &superseded))
+            .client_request_token(self.call.token(&format!("roll {target}"), superseded))
             .set_version(version.map(|version| version.to_string()))
             .set_release_version(target.release)
             .set_launch_template(template);

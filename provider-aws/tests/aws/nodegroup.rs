@@ -202,6 +202,23 @@ async fn a_new_version_rolls_through_eks_when_asked_and_once_the_control_plane_h
 }
 
 #[tokio::test]
+async fn a_roll_whose_reply_was_lost_is_found_again() {
+    let world = World::new().await;
+    let mut pool = world.nodegroup("web").started(2).await;
+    world.region().set_eks_version("eks", "1.35");
+    pool.spec.kubernetes_version = "v1.35.0".into();
+    let revision = pool.apply().await.unwrap().revision;
+    world.fail_once("eks:UpdateNodegroupVersion", Effect::LoseReply);
+    pool.refresh(&[], false).await.unwrap_err();
+
+    pool.refresh(&[], false).await.unwrap();
+    let refresh = pool.list().await.refresh.unwrap();
+    assert_eq!((refresh.state(), refresh.revision), (RefreshState::Running, revision));
+    roll(&pool, 2).await;
+    assert_eq!(world.sim.history("web").len(), 4);
+}
+
+#[tokio::test]
 async fn a_template_change_rolls_at_the_same_version_and_user_data_alone_does_not() {
     let world = World::new().await;
     let mut pool = with_template(&world, json!({}));
