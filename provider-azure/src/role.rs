@@ -82,7 +82,9 @@ impl Roles {
 
     /// Whether the assignment that `tags` record has yet to be made.
     pub async fn is_missing(&self, arm: &Arm, tags: &Tags, principal: Option<&str>) -> bool {
-        let (Some(id), Some(principal)) = (recorded(tags), principal) else { return false };
+        let (Some(id), Some(principal)) = (recorded(tags, tags::ROLE), principal) else {
+            return false;
+        };
         if self.seen.lock().contains(&(id.to_owned(), principal.to_owned())) {
             return false;
         }
@@ -94,7 +96,7 @@ impl Roles {
         !exists
     }
 
-    /// Removes the assignment that `tags` record, unless it is the one to `keep`.
+    /// Removes the assignments that `tags` record, but for the one to `keep`.
     pub async fn revoke(
         &self,
         arm: &Arm,
@@ -102,10 +104,17 @@ impl Roles {
         principal: Option<&str>,
         keep: Option<&Assignment>,
     ) -> Result<()> {
-        let (Some(id), Some(principal)) = (recorded(tags), principal) else { return Ok(()) };
-        if keep.is_some_and(|kept| kept.id == id) {
-            return Ok(());
+        let Some(principal) = principal else { return Ok(()) };
+        for id in [tags::FORMER_ROLE, tags::ROLE].into_iter().filter_map(|key| recorded(tags, key))
+        {
+            if keep.is_none_or(|kept| kept.id != id) {
+                self.remove(arm, id, principal).await?;
+            }
         }
+        Ok(())
+    }
+
+    async fn remove(&self, arm: &Arm, id: &str, principal: &str) -> Result<()> {
         self.seen.lock().remove(&(id.to_owned(), principal.to_owned()));
         match is_of(arm, id, principal).await {
             Ok(true) => arm.delete_role_assignment(id).await,
@@ -132,8 +141,8 @@ impl Roles {
 }
 
 /// Anyone who may tag the resource may have written this, so it is checked like any input.
-fn recorded(tags: &Tags) -> Option<&str> {
-    let id = parse_id("", tags.get(tags::ROLE)?).ok()?;
+fn recorded<'a>(tags: &'a Tags, key: &str) -> Option<&'a str> {
+    let id = parse_id("", tags.get(key)?).ok()?;
     id.strip_suffix(name_in(id))?
         .ends_with("/Microsoft.Authorization/roleAssignments/")
         .then_some(id)

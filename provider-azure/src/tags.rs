@@ -20,6 +20,8 @@ pub const PARTS: &str = "poolwright.dev_parts";
 pub const REVISION: &str = "poolwright.dev_revision";
 /// The id of the role assignment that belongs to the resource's identity.
 pub const ROLE: &str = "poolwright.dev_role";
+/// The one before that, which is removed only after the write that replaces it.
+pub const FORMER_ROLE: &str = "poolwright.dev_former_role";
 
 /// Azure allows 50, and the rest are the provider's.
 const MAX_USER_TAGS: usize = 36;

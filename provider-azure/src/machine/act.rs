@@ -142,11 +142,9 @@ async fn tag_attachments(call: &Call, machine: &Machine, model: &Model) -> Resul
 
 /// Starts deleting the VM, unless that is under way.
 pub async fn end(context: &Context, call: &Call, machine: &Machine) -> Result<()> {
+    // Whoever else began the deletion has left the role.
+    context.roles.revoke(&call.arm, &machine.vm.tags, machine.principal.as_deref(), None).await?;
     if machine.vm.is_live() {
-        context
-            .roles
-            .revoke(&call.arm, &machine.vm.tags, machine.principal.as_deref(), None)
-            .await?;
         call.arm.delete_vm(&call.place.name).await?;
     }
     Ok(())

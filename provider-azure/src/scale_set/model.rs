@@ -93,7 +93,11 @@ impl Model {
     /// `found`, brought to the spec and made the pool's. It says nothing new about the model.
     pub fn tags_over(&self, found: &Tags) -> Tags {
         let mut tags = found.brought_to(&self.launch.tags, &self.launch.owner);
-        tags.record(tags::ROLE, self.role.as_ref().map_or("", |role| &role.id));
+        let role = self.role.as_ref().map_or("", |role| &role.id);
+        if let Some(former) = found.get(tags::ROLE).filter(|former| *former != role) {
+            tags.record(tags::FORMER_ROLE, former);
+        }
+        tags.record(tags::ROLE, role);
         tags
     }
 

@@ -172,6 +172,37 @@ async fn nodes_keep_their_role_while_azure_refuses_the_change_that_drops_it() {
 }
 
 #[tokio::test]
+async fn a_change_of_role_that_is_interrupted_leaks_no_assignment() {
+    let azure = Azure::start().await;
+    let scope = format!("/subscriptions/{SUBSCRIPTION_ID}/resourceGroups/{GROUP}");
+    for is_resumed in [true, false] {
+        let mut pool = azure.pool("web", json!({"identity": "SystemAssigned"}));
+        pool.create(1).await;
+        pool.edit(json!({"systemAssignedIdentityRole": {"scope": scope}}));
+        azure.fail_once("roleAssignments/delete", refusal(400, "BadRequest"));
+        pool.apply(None).await.unwrap_err();
+        if is_resumed {
+            pool.apply(None).await.unwrap();
+            let left = azure.sim.leftovers("roleAssignments");
+            assert!(left.len() == 1 && left[0].starts_with(&scope), "{left:?}");
+        }
+        pool.delete().await;
+        assert_eq!(azure.sim.leftovers(""), [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_vm_that_somebody_else_is_deleting_loses_its_role() {
+    let azure = Azure::in_real_time().await;
+    let mut machine = azure.machine("one", json!({"identity": "SystemAssigned"}));
+    patiently(async || machine.try_create(1, false).await).await.unwrap();
+    azure.sim.delete(&azure.sim.vms("")[0].id).unwrap();
+    assert_eq!(azure.sim.leftovers("roleAssignments").len(), 1);
+    machine.try_delete().await.unwrap();
+    assert_eq!(azure.sim.leftovers("roleAssignments"), [""; 0]);
+}
+
+#[tokio::test]
 async fn a_role_that_could_never_be_assigned_does_not_keep_its_pool_from_going() {
     let azure = Azure::start().await;
     let role =
