@@ -105,8 +105,12 @@ impl Link<'_, '_> {
         let answer = self.job.provider.client.call(request).await;
         let (error, now) = (answer.as_ref().err(), Instant::now());
         if !error.is_some_and(pacer::is_unanswered) {
-            self.session.unsettled_until =
-                if lane == Lane::Create { before.max(Some(now)) } else { before };
+            self.session.unsettled_until = match (lane, error) {
+                // A proxy may deliver a second copy, which would make a deleted pool again.
+                (Lane::Create, None) => Some(not_after.max(now)),
+                (Lane::Create, Some(_)) => before.max(Some(now)),
+                _ => before,
+            };
         }
 
         let call = Call { request: fingerprint, error, not_after: Some(not_after) };

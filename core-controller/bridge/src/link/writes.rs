@@ -261,6 +261,10 @@ impl Link<'_, '_> {
     pub(crate) async fn delete(&mut self) -> Result<(), Trouble> {
         let asked_at = Instant::now();
         let deleting = |message: &str| Trouble::waiting("Deleting", message);
+        // A write that overlaps with the deletion could make something that nothing leads to.
+        if !self.has_settled() {
+            return Err(deleting("waiting in case an earlier write is still on its way"));
+        }
         if let Some((due, message)) =
             self.session.deleting.clone().filter(|(due, _)| asked_at < *due)
         {
@@ -280,21 +284,12 @@ impl Link<'_, '_> {
                     .map_or("the cloud is deleting it", |(_, message)| message),
             ));
         };
-        let (due, message) = if !response.remaining.is_empty() {
-            let pause = response.poll_after.as_ref().map_or(Duration::ZERO, from_duration);
-            let remaining = response.remaining.join(", ");
-            (
-                asked_at + pause.min(self.job.engine.settings.poll_interval),
-                format!("the cloud still has: {remaining}"),
-            )
-        } else if asked_at < self.settled_at() {
-            (
-                self.settled_at(),
-                "nothing is left; waiting in case an earlier write is still on its way".to_owned(),
-            )
-        } else {
+        if response.remaining.is_empty() {
             return Ok(());
-        };
+        }
+        let pause = response.poll_after.as_ref().map_or(Duration::ZERO, from_duration);
+        let due = asked_at + pause.min(self.job.engine.settings.poll_interval);
+        let message = format!("the cloud still has: {}", response.remaining.join(", "));
         self.session.deleting = Some((due, message.clone()));
         Err(deleting(&message))
     }
