@@ -42,7 +42,7 @@ pub(crate) async fn advance(
             }));
         }
     };
-    let Some(node) = workload.node(job.pass, provider_id) else { return Ok(None) };
+    let Some(node) = workload.confirmed_node(job.pass, provider_id).await? else { return Ok(None) };
     Ok(match drain::step(&workload, &node).await? {
         drain::Progress::Done => None,
         drain::Progress::Waiting(message) => Some(Wait { message, recheck: Some(RECHECK_DRAIN) }),

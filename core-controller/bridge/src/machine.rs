@@ -150,6 +150,13 @@ async fn observe(link: &mut Link<'_, '_>, sight: &Sight) -> Result<(), Halt> {
     instance_trouble(instance).map_or(Ok(()), |trouble| Err(trouble.into()))
 }
 
+/// Whether a Machine may have let its instance go just before the providerID reached it.
+fn was_blind(machine: &Machine) -> bool {
+    let drain_began =
+        machine.status.as_ref().and_then(|it| it.deletion.node_drain_start_time.as_ref());
+    machine.spec.provider_id.is_none() && drain_began.is_none()
+}
+
 async fn delete(
     job: &mut Job<'_>,
     machine: Option<&Machine>,
@@ -163,7 +170,9 @@ async fn delete(
         departure::advance(job, machine, if gone { "" } else { provider_id(&job.object) }).await?;
     let no_inputs = Err(Trouble::waiting("Deleting", "it is being deleted"));
     let mut link = Link::open(job, session, &no_inputs).await?;
-    if wait.is_none() && provider_id(&link.job.object).is_empty() {
+    if wait.is_none()
+        && (provider_id(&link.job.object).is_empty() || machine.is_some_and(was_blind))
+    {
         // Its Machine knew of no Node, but one may have joined while we were not looking.
         let listing = link.look().await?.listing;
         if let Some(instance) =

@@ -68,6 +68,8 @@ pub(crate) fn status_of(error: &kube::Error) -> Option<u16> {
 /// The API server's own words, without the client's dump of the whole reply.
 pub(crate) fn describe(error: &kube::Error) -> String {
     match error {
+        // A load balancer's error has no words.
+        kube::Error::Api(status) if status.message.is_empty() => format!("HTTP {}", status.code),
         kube::Error::Api(status) => status.message.clone(),
         other => poolwright_runtime::error_chain(other),
     }

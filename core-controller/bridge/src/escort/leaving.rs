@@ -25,7 +25,7 @@ impl Visit<'_> {
         if self.engine.is_released(&self.machine) {
             return Ok(Next::OnChange);
         }
-        let sighting = self.find_node().await;
+        let sighting = self.find_node().await?;
         let node = sighting.iter().flatten().next().map(|(workload, node)| (&**workload, &**node));
         let infrastructure = self.infrastructure.as_deref();
         match self.engine.leave(self.pass, &self.machine, infrastructure, node).await? {
@@ -41,11 +41,15 @@ impl Visit<'_> {
         Ok(Next::OnChange)
     }
 
-    async fn find_node(&self) -> Sighting {
+    async fn find_node(&self) -> Result<Sighting, Error> {
         let cluster = Key::beside(&*self.machine, &self.machine.spec.cluster_name);
-        let workload = self.engine.workload(self.pass, &cluster).await?;
+        let workload = match self.engine.workload(self.pass, &cluster).await {
+            Ok(workload) => workload,
+            Err(unreachable) => return Ok(Err(unreachable)),
+        };
         let id = self.infrastructure.as_ref().and_then(|it| it.data["spec"]["providerID"].as_str());
-        Ok(id.and_then(|id| workload.node(self.pass, id)).map(|node| (workload, node)))
+        let Some(id) = id else { return Ok(Ok(None)) };
+        Ok(Ok(workload.confirmed_node(self.pass, id).await?.map(|node| (workload, node))))
     }
 
     async fn let_go(mut self, sighting: &Sighting) -> Result<Next, Error> {

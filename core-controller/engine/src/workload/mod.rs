@@ -6,7 +6,7 @@ mod node;
 use std::{
     collections::HashMap,
     sync::{Arc, OnceLock, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use k8s_openapi::api::storage::v1::VolumeAttachment;
@@ -14,7 +14,7 @@ use kube::Client;
 use parking_lot::Mutex;
 
 pub use self::node::{Node, NodeCondition};
-use crate::{Cache, Engine, Index, Key, Pass, SecretData, Tracked, error::describe};
+use crate::{Cache, Engine, Error, Index, Key, Pass, SecretData, Tracked, error::describe};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_BETWEEN_PROBES: Duration = Duration::from_secs(10);
@@ -34,6 +34,8 @@ pub struct Workload {
     pub(crate) attachments: OnceLock<Arc<Cache<VolumeAttachment>>>,
     kubeconfig: Option<Arc<SecretData>>,
     health: Tracked<Option<Unreachable>>,
+    /// When the last list of Nodes that confirmed an absence began.
+    listed_at: tokio::sync::Mutex<Option<Instant>>,
     probed: tokio::sync::watch::Sender<bool>,
 }
 
@@ -42,6 +44,25 @@ impl Workload {
     pub fn node(&self, pass: &Pass, provider_id: &str) -> Option<Arc<Node>> {
         let nodes = self.nodes.list(pass, Index::Id(provider_id.to_owned()));
         nodes.into_iter().max_by_key(|node| node.metadata.creation_timestamp.clone())
+    }
+
+    /// The same, for when an absence would skip a drain: the watch may lag, so the API server is
+    /// asked. Nodes cannot be selected by providerID, so those who ask at once share a list of all.
+    pub async fn confirmed_node(
+        &self,
+        pass: &Pass,
+        provider_id: &str,
+    ) -> Result<Option<Arc<Node>>, Error> {
+        let asked_at = Instant::now();
+        if self.node(pass, provider_id).is_none() {
+            let mut listed_at = self.listed_at.lock().await;
+            if listed_at.is_none_or(|at| at < asked_at) {
+                let began = Instant::now();
+                self.nodes.refresh_all().await?;
+                *listed_at = Some(began);
+            }
+        }
+        Ok(self.node(pass, provider_id))
     }
 
     async fn probe(&self) -> Result<(), String> {
@@ -120,6 +141,7 @@ impl Engine {
             attachments: OnceLock::new(),
             kubeconfig,
             health: Tracked::default(),
+            listed_at: Default::default(),
             probed: tokio::sync::watch::Sender::new(false),
         });
         tokio::spawn(self.clone().monitor(cluster.clone(), Arc::downgrade(&workload)));

@@ -121,6 +121,12 @@ impl Controller {
         }
         let provider_id =
             infrastructure.active().and_then(contract::provider_id).or(spec.provider_id.as_deref());
+        if let (Ok(workload), Some(id)) = (connection, provider_id)
+            && meta::is_deleting(machine)
+            && !has_joined(machine)
+        {
+            workload.confirmed_node(pass, id).await?;
+        }
         let node = Sighting::of(context, pass, connection, machine, provider_id);
         let currency = Currency::observe(context, pass, machine, infrastructure.object()).await;
         let owner = |kind| Some(Key::beside(machine, owner::controller_name(machine, kind)?));
