@@ -29,6 +29,13 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         filter: Vec<String>,
     },
+    /// Test the promises at length, under crashes and faults.
+    #[command(disable_help_flag = true)]
+    Soak {
+        /// What to run; see --help.
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Install all the tools that the tests and linters need.
     Tools,
     /// Start a sandbox in the background and write .sandbox/env.
@@ -45,6 +52,7 @@ fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo => demo(),
         Task::Test { filter } => test(&filter),
+        Task::Soak { args } => soak(&args),
         Task::Up => background::up(|| prepare(&[tools::CONTROL_PLANE, tools::CLIENTS])),
         Task::Tools => {
             tools::provide(&[tools::CONTROL_PLANE, tools::CLIENTS, tools::LINTERS].concat())
@@ -80,6 +88,11 @@ fn prepare(needed: &[&[&str]]) -> Result<()> {
 fn demo() -> Result<()> {
     prepare(&[tools::CONTROL_PLANE])?;
     shell::hand_over(Command::new(cargo::sandbox_binary()?).arg("demo"))
+}
+
+fn soak(args: &[String]) -> Result<()> {
+    prepare(&[tools::CONTROL_PLANE])?;
+    shell::hand_over(Command::new(cargo::output_folder()?.join("poolwright-soak")).args(args))
 }
 
 fn test(filter: &[String]) -> Result<()> {

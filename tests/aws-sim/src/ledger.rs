@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use poolwright_sim_kit::EndedBy;
+use poolwright_sim_kit::{EndedBy, Life};
 use serde::Serialize;
 
 /// An instance that was launched at some time.
@@ -30,6 +30,8 @@ pub struct Instance {
     pub held: bool,
     /// Who ended it, once it has ended.
     pub ended_by: Option<EndedBy>,
+    /// When it came and went.
+    pub life: Life,
 }
 
 /// Every launch and end, which outlives what EC2 still shows.
@@ -55,6 +57,7 @@ impl Ledger {
         self.events.push((id.to_owned(), Event::Ended));
         self.amend(id, |instance| {
             (instance.running, instance.held, instance.ended_by) = (false, false, Some(by));
+            instance.life.end();
         });
     }
 

@@ -73,12 +73,19 @@ impl Audit {
     }
 
     /// The writes after `mark`, in order.
-    pub fn since(&self, mark: Mark) -> Result<Vec<Write>> {
+    pub fn since(&self, mut mark: Mark) -> Result<Vec<Write>> {
+        self.follow(&mut mark)
+    }
+
+    /// The same, and moves `mark` past them.
+    pub fn follow(&self, mark: &mut Mark) -> Result<Vec<Write>> {
         let mut file = File::open(&self.0)?;
         file.seek(SeekFrom::Start(mark.0))?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
-        // A line that does not parse is one that the server is still writing.
+        // The server may be in the middle of a line.
+        bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
+        mark.0 += bytes.len() as u64;
         let lines = bytes.split(|byte| *byte == b'\n');
         Ok(lines
             .filter_map(|line| serde_json::from_slice(line).ok())

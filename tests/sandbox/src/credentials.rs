@@ -82,11 +82,15 @@ impl Credentials {
     }
 
     pub(crate) fn kubeconfig(&self, user: User) -> String {
+        self.kubeconfig_for(user, &format!("https://{}", self.server))
+    }
+
+    pub(crate) fn kubeconfig_for(&self, user: User, server: &str) -> String {
         let config = json!({
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "sandbox", "cluster": {
-                "server": format!("https://{}", self.server),
+                "server": server,
                 "certificate-authority-data": BASE64_STANDARD.encode(&self.authority),
             }}],
             "users": [{"name": "sandbox", "user": {"token": self.token(user)}}],

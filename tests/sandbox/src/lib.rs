@@ -7,6 +7,7 @@ mod audit;
 mod cloud;
 mod control_plane;
 mod credentials;
+mod detour;
 mod install;
 mod layout;
 mod manifest;
@@ -24,6 +25,7 @@ mod workload;
 
 pub use audit::{Audit, Mark, Write};
 pub use cloud::{Cloud, Image};
+pub use detour::Detour;
 pub use install::Service;
 pub use layout::{binary, repository, tool};
 pub use manifest::Manifest;

@@ -1,8 +1,10 @@
 //! What a sandbox runs, and how.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use crate::detour::Detour;
 use crate::install::INFRASTRUCTURE_GROUP;
 use crate::upstream::Manager;
 
@@ -41,6 +43,10 @@ pub struct Options {
     pub clock_speed: u32,
     /// Whether the audit log holds what each write sent.
     pub audit_bodies: bool,
+    /// Whether the clouds give two items a page, and AWS's reads lag by a second.
+    pub awkward_clouds: bool,
+    /// Proxies to put between the parts.
+    pub detour: Option<Arc<dyn Detour>>,
     /// `RUST_LOG` for core and the providers.
     pub log: String,
 }
@@ -69,6 +75,8 @@ impl Default for Options {
             write_window: Duration::from_secs(5),
             clock_speed: 50,
             audit_bodies: true,
+            awkward_clouds: false,
+            detour: None,
             log: std::env::var("POOLWRIGHT_LOG").unwrap_or_else(|_| "info".to_owned()),
         }
     }

@@ -130,6 +130,23 @@ impl Process {
         self.start()
     }
 
+    /// Whether it has stopped by itself.
+    pub fn has_exited(&self) -> bool {
+        self.child.lock().as_mut().is_some_and(|child| matches!(child.try_wait(), Ok(Some(_))))
+    }
+
+    /// The command for another replica: the same, with other values for these flags.
+    pub fn command_with(&self, flags: &[(&str, String)]) -> Command {
+        let own = self.command.lock();
+        let mut command = Command::new(own.get_program());
+        command.env_clear().envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let is_replaced =
+            |arg: &str| flags.iter().any(|(flag, _)| arg.split('=').next() == Some(flag));
+        command.args(own.get_args().filter(|arg| !arg.to_str().is_some_and(is_replaced)));
+        command.args(flags.iter().map(|(flag, value)| format!("{flag}={value}")));
+        command
+    }
+
     /// Freezes it, so that it holds its connections and answers nothing, or lets it go on.
     pub fn set_frozen(&self, frozen: bool) -> Result<()> {
         let child = self.child.lock();

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use poolwright_aws_sim::{self as aws, AwsSim};
@@ -13,6 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::audit::Audit;
 use crate::control_plane::ControlPlane;
 use crate::credentials::User;
+use crate::detour::Routes;
 use crate::install::{self, AWS_KINDS, AZURE_KINDS, Installer, Service};
 use crate::layout::{Layout, tool};
 use crate::options::Options;
@@ -65,6 +67,11 @@ impl Sandbox {
     /// The administrator's kubeconfig file.
     pub fn kubeconfig(&self) -> &Path {
         &self.parts.plane.kubeconfig
+    }
+
+    /// What a `<cluster>-kubeconfig` Secret holds, for a proxy of the API server at this URL.
+    pub fn workload_kubeconfig(&self, server: &str) -> String {
+        self.parts.plane.credentials.kubeconfig_for(User::Workload, server)
     }
 
     /// An administrator's view of a namespace.
@@ -211,11 +218,18 @@ impl Parts {
         let admission = Admission::start(&scope, &plane.credentials).await?;
         let kubelets = Kubelets::start(scope.client(), admission, stopped.clone());
         let clock = Clock::with_speed(options.clock_speed);
-        let aws =
-            AwsSim::start(aws::Options { clock, fleet: kubelets.clone(), ..Default::default() });
+        let page_cap = options.awkward_clouds.then_some(2);
+        let aws = AwsSim::start(aws::Options {
+            clock,
+            fleet: kubelets.clone(),
+            page_cap,
+            read_lag: Duration::from_secs(options.awkward_clouds.into()),
+            ..Default::default()
+        });
         let azure = AzureSim::start(azure::Options {
             clock,
             fleet: kubelets.clone(),
+            page_size: page_cap.unwrap_or(azure::Options::default().page_size),
             ..Default::default()
         });
         let (aws, azure) = (Arc::new(aws.await?), Arc::new(azure.await?));
@@ -224,28 +238,38 @@ impl Parts {
         azure.add_cluster_network("demo", "demo");
 
         let installer = Installer { layout, family, options, scope: &scope };
-        let mut providers = Vec::new();
+        let (routes, mut providers) = (Routes(options.detour.as_deref()), Vec::new());
         if options.aws {
+            let endpoint = routes.to_cloud(&aws.endpoint())?;
             let provider = installer.provider("aws", |command| {
-                command.envs(aws.env()).args(&options.aws_args);
+                command.envs(aws.env()).env("AWS_ENDPOINT_URL", endpoint).args(&options.aws_args);
                 command.arg(format!("--rate-factor={}", options.clock_speed));
             });
             providers.push((provider?, AWS_KINDS));
         }
         if options.azure {
+            let (own, endpoint) = (azure.endpoint(), routes.to_cloud(&azure.endpoint())?);
+            let args = azure.args().into_iter().map(|arg| arg.replace(&own, &endpoint));
             let provider = installer.provider("azure", |command| {
-                command.envs(azure.env()).args(azure.args()).args(&options.azure_args);
+                command.envs(azure.env()).args(args).args(&options.azure_args);
             });
             providers.push((provider?, AZURE_KINDS));
         }
         let mut services = Vec::new();
         if options.core {
-            let core = installer.core(&plane.credentials.kubeconfig(User::Core)).await?;
+            let core = installer.core(&routes.core_kubeconfig(&plane.credentials)?).await?;
             install::wait_ready(&core).await?;
             services.push(core);
             for (provider, kinds) in &providers {
                 let name = provider.process.name();
-                scope.register_provider_in(options.group, name, provider.address, kinds).await?;
+                scope
+                    .register_provider_in(
+                        options.group,
+                        name,
+                        routes.to_provider(provider.address)?,
+                        kinds,
+                    )
+                    .await?;
             }
         }
         services.extend(providers.into_iter().map(|(provider, _)| provider));

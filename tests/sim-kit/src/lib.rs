@@ -5,8 +5,10 @@ mod calls;
 mod clock;
 mod faults;
 mod fleet;
+mod life;
 
 pub use calls::{Call, CallLog};
 pub use clock::Clock;
 pub use faults::{Effect, Fault, Faults};
 pub use fleet::{EndedBy, Fleet, Host, NoFleet};
+pub use life::Life;

@@ -41,6 +41,7 @@ impl Group {
         member.activity = activity;
         member.waits.clear();
         member.enter(env, State::Terminating(by));
+        env.ledger.amend(id, |instance| instance.life.dismiss());
         true
     }
 

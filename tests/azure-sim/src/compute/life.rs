@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolwright_sim_kit::EndedBy;
+use poolwright_sim_kit::{EndedBy, Life};
 
 use super::Shortage;
 use super::extensions::{Extension, Outcome};
@@ -37,6 +37,7 @@ impl Cloud {
             vm_id: machine.vm_id.clone(),
             provider_id: machine.provider_id(),
             ended: None,
+            life: Life::default(),
         });
     }
 
@@ -53,6 +54,7 @@ impl Cloud {
         machine.power = power;
         if let Some(launch) = self.launches.get_mut(machine.launch) {
             launch.ended.get_or_insert(by);
+            launch.life.end();
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use poolwright_sim_kit::{EndedBy, Host};
+use poolwright_sim_kit::{EndedBy, Host, Life};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -23,6 +23,8 @@ pub struct Launch {
     pub provider_id: String,
     /// Who ended it, once somebody has.
     pub ended: Option<EndedBy>,
+    /// When it came and went.
+    pub life: Life,
 }
 
 #[derive(Clone, Debug)]

@@ -1,0 +1,70 @@
+//! What a run's edits ask for, and what they permit on the way there.
+
+use std::time::SystemTime;
+
+use crate::{Edit, Image, Kind};
+
+/// Where the edits so far lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Goal {
+    Runs(usize, Image),
+    Gone,
+}
+
+impl Goal {
+    pub(crate) fn after(self, edit: Edit) -> Self {
+        match (self, edit) {
+            (_, Edit::Create(size)) => Self::Runs(size, Image::First),
+            (Self::Runs(_, image), Edit::Scale(size)) => Self::Runs(size, image),
+            (Self::Runs(size, _), Edit::Boot(image)) => Self::Runs(size, image),
+            (_, Edit::Delete) => Self::Gone,
+            _ => self,
+        }
+    }
+
+    pub(crate) fn size(self) -> usize {
+        match self {
+            Self::Runs(size, _) => size,
+            Self::Gone => 0,
+        }
+    }
+}
+
+/// How many instances a run may have from some time on. Core may act on any spec that it has not
+/// yet seen superseded, so this spans all the sizes since the run last settled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    pub(super) since: SystemTime,
+    pub(super) least: usize,
+    largest_size: usize,
+    surge: usize,
+}
+
+impl Allowance {
+    pub(crate) fn at_rest(size: usize) -> Self {
+        Self { since: SystemTime::now(), least: size, largest_size: size, surge: 0 }
+    }
+
+    pub(super) fn most(&self) -> usize {
+        self.largest_size + self.surge
+    }
+
+    pub(crate) fn widened(&self, kind: Kind, edit: Edit) -> Self {
+        let mut next = Self { since: SystemTime::now(), ..*self };
+        match edit {
+            Edit::Create(size) | Edit::Scale(size) => {
+                (next.least, next.largest_size) =
+                    (self.least.min(size), self.largest_size.max(size));
+            }
+            Edit::Boot(_) => next.surge = kind.surge(),
+            Edit::DeleteMachine => {
+                // A pool's Machine gets its successor first where it can, and a set's goes at once.
+                next.surge = self.surge.max(kind.is_pool().into());
+                next.least = self.least.saturating_sub(1);
+            }
+            Edit::RotateToken => {}
+            Edit::Delete => next.least = 0,
+        }
+        next
+    }
+}

@@ -1,0 +1,107 @@
+//! Whether a run has come to its goal, and stays there.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use poolwright_sandbox::Object;
+use serde_json::Value;
+
+use super::{Checker, Goal, Invariant, Violation};
+use crate::Image;
+
+impl Checker<'_> {
+    /// Says why not, unless the run is at its goal and nothing is written for `quiet`.
+    pub(crate) async fn settled(&self, quiet: Duration) -> Result<(), Violation> {
+        let unsettled = |error: anyhow::Error| Invariant::Converges.broken(format!("{error:#}"));
+        let before = self.writes().map_err(unsettled)?;
+        let objects = self.objects().await.map_err(unsettled)?;
+        if let Some((kind, object)) = objects.iter().find(|(_, object)| object.is_deleting()) {
+            let (name, finalizers) = (object.name(), &object["metadata"]["finalizers"]);
+            return Err(Invariant::NothingStuck.broken(format!("{kind} {name} has {finalizers}")));
+        }
+        match self.0.goal {
+            Goal::Runs(size, image) => self.runs(size, image, &objects).map_err(unsettled)?,
+            Goal::Gone => self.is_gone(&objects)?,
+        }
+        self.has_no_stray_nodes().await.map_err(unsettled)?;
+        tokio::time::sleep(quiet).await;
+        match self.writes().map_err(unsettled)? {
+            after if after == before => Ok(()),
+            after => {
+                Err(Invariant::ComesToRest.broken(format!("writes: {before:?}, then {after:?}")))
+            }
+        }
+    }
+
+    /// How many there have been to the API server, and to the clouds.
+    fn writes(&self) -> Result<(usize, usize)> {
+        let (rig, name) = (self.0.rig, self.0.name());
+        Ok((rig.journal.writes(&rig.sandbox, name)?, rig.sandbox.cloud_writes(name).len()))
+    }
+
+    /// The pool or deployment, and all that is made for it.
+    async fn objects(&self) -> Result<Vec<(String, Value)>> {
+        let kind = self.0.kind;
+        let between = if kind.is_pool() { kind.cloud().pool_kind() } else { "MachineSet" };
+        let mut objects = Vec::new();
+        for kind in [kind.owner(), between, "Machine", &kind.member(), "KubeadmConfig"] {
+            let listed = self.0.scope.list(kind, "").await?;
+            objects.extend(listed.into_iter().map(|object| (kind.to_owned(), object)));
+        }
+        Ok(objects)
+    }
+
+    fn runs(&self, size: usize, image: Image, objects: &[(String, Value)]) -> Result<()> {
+        let (kind, image) = (self.0.kind, self.0.kind.image_id(image));
+        let alive = self.lives().into_iter().filter(|(_, life)| life.ended.is_none());
+        let alive: BTreeSet<_> = alive.map(|(id, _)| id).collect();
+        ensure!(alive.len() == size, "the cloud has {alive:?}, for a size of {size}");
+        let hosts = self.0.rig.sandbox.kubelets().running(self.0.name());
+        let serves = |id: &&String| {
+            self.0.tenancies.has(id)
+                && hosts.iter().any(|host| host.provider_id == **id && host.image == image)
+        };
+        ensure!(alive.iter().filter(serves).count() == size, "not all run a Pod on {image}");
+
+        let all = |kind: &str| {
+            Vec::from_iter(objects.iter().filter(|(of, _)| of == kind).map(|(_, object)| object))
+        };
+        for kind in ["Machine", &kind.member()] {
+            let ids = Vec::from_iter(all(kind).iter().map(|it| it.text("/spec/providerID")));
+            let matches = ids.len() == size && alive.iter().all(|id| ids.contains(&id.as_str()));
+            ensure!(matches, "the {kind}s are of {ids:?}, and the cloud has {alive:?}");
+        }
+        ensure!(all("Machine").iter().all(|it| it.is("Ready")), "a Machine is not Ready");
+        let configs = all("KubeadmConfig").len();
+        ensure!(configs == if kind.is_pool() { 1 } else { size }, "there are {configs} configs");
+        let says_so = |owner: &&Value| {
+            owner["status"]["observedGeneration"] == owner["metadata"]["generation"]
+                && ["replicas", "readyReplicas", "upToDateReplicas"]
+                    .iter()
+                    .all(|count| owner.number(&format!("/status/{count}")) == size as i64)
+        };
+        ensure!(all(kind.owner()).iter().any(says_so), "the {} does not say so", kind.owner());
+        Ok(())
+    }
+
+    fn is_gone(&self, objects: &[(String, Value)]) -> Result<(), Violation> {
+        if let Some((kind, object)) = objects.first() {
+            return Err(Invariant::Converges.broken(format!("{kind} {} is left", object.name())));
+        }
+        match self.0.rig.sandbox.leftovers(self.0.name()) {
+            left if left.is_empty() => Ok(()),
+            left => Err(Invariant::NothingLeaks.broken(format!("the cloud still has {left:?}"))),
+        }
+    }
+
+    async fn has_no_stray_nodes(&self) -> Result<()> {
+        let hosts = self.0.rig.sandbox.kubelets().running(self.0.name());
+        for node in self.0.scope.nodes().await? {
+            let id = node.text("/spec/providerID");
+            let runs = hosts.iter().any(|host| host.provider_id == id);
+            ensure!(runs || !self.0.tenancies.has(id), "Node {} is left", node.name());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! Tests the promises under crashes, lost replies and stale reads. `docs/promises.md` is its manual.
+//!
+//! A [`Rig`] is a sandbox with a proxy on every link. Many [`Run`]s share one, each with a pool or
+//! a deployment in a namespace, a region and a workload cluster of its own. [`sweep`] and [`storm`]
+//! drive them, and one checker judges them all.
+
+mod check;
+mod kind;
+mod rig;
+mod run;
+mod script;
+mod storm;
+mod sweep;
+mod tenant;
+mod wire;
+
+pub use check::{Invariant, Violation};
+pub use kind::{Image, Kind};
+pub use rig::Rig;
+pub use run::{Edit, Run, Verdict};
+pub use storm::storm;
+pub use sweep::{Victim, sweep};
+pub use wire::{Bug, Fault, Link, Mishap, Weather};

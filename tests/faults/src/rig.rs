@@ -1,0 +1,144 @@
+//! A sandbox with a proxy on every link, and the outages that befall all of its runs at once.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use poolwright_sandbox::{Object, Options, Process, Sandbox, free_address, wait};
+use tokio::time::sleep;
+
+use crate::check::Journal;
+use crate::wire::{Proxies, Switchboard};
+
+/// Short, for a change of leader.
+const LEASE: &str = "--lease-duration=9s";
+/// Long, so that no crash happens but those that were planned.
+const STEADY_LEASE: &str = "--lease-duration=5m";
+
+/// Where runs take place.
+pub struct Rig {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) board: Arc<Switchboard>,
+    pub(crate) journal: Journal,
+    /// The replica that should be running. Others have lost the lease and are left to end.
+    core: Mutex<Arc<Process>>,
+}
+
+/// What befalls every run of a rig.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outage {
+    CoreKilled,
+    ProvidersKilled,
+    ApiServerKilled,
+    /// The leader is frozen until another replica has taken over, and then goes on.
+    LeaderPaused,
+}
+
+impl Rig {
+    /// Starts a rig in which core keeps its lease.
+    pub async fn start() -> Result<Self> {
+        Self::with_lease(STEADY_LEASE).await
+    }
+
+    pub(crate) async fn start_for_outages() -> Result<Self> {
+        Self::with_lease(LEASE).await
+    }
+
+    async fn with_lease(lease: &str) -> Result<Self> {
+        let board = Arc::<Switchboard>::default();
+        let sandbox = Sandbox::start(Options {
+            aws: true,
+            azure: true,
+            core_args: vec![lease.to_owned()],
+            detour: Some(Arc::new(Proxies(board.clone()))),
+            awkward_clouds: true,
+            ..Options::default()
+        })
+        .await?;
+        let core = Mutex::new(sandbox.service("core")?.process.clone());
+        Ok(Self { journal: Journal::new(&sandbox)?, sandbox, board, core })
+    }
+
+    /// The folder of its logs.
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.sandbox.folder().join("logs")
+    }
+
+    /// How often each fault has struck.
+    pub(crate) fn tally(&self) -> BTreeMap<String, usize> {
+        self.board.tally()
+    }
+
+    /// Runs `work`, and meanwhile starts core again whenever it gives up, as its kubelet would.
+    pub(crate) async fn supervise<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let kubelet = async {
+            loop {
+                sleep(Duration::from_millis(500)).await;
+                let core = self.core.lock().clone();
+                if core.has_exited() {
+                    core.restart()?;
+                }
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            failure = kubelet => failure,
+        }
+    }
+
+    /// The processes that an outage falls on.
+    pub(crate) fn victims(&self, outage: Outage) -> Vec<Arc<Process>> {
+        let names: &[_] = match outage {
+            Outage::CoreKilled | Outage::LeaderPaused => return vec![self.core.lock().clone()],
+            Outage::ProvidersKilled => &["aws", "azure"],
+            Outage::ApiServerKilled => &["kube-apiserver"],
+        };
+        let mut processes = self.sandbox.processes();
+        processes.retain(|process| names.contains(&process.name()));
+        processes
+    }
+
+    /// Returns when it is over.
+    pub(crate) async fn suffer(&self, outage: Outage) -> Result<()> {
+        self.board.count(format!("{outage:?}"));
+        if outage == Outage::LeaderPaused {
+            return self.pause_leader().await;
+        }
+        self.victims(outage).iter().try_for_each(|process| process.restart())?;
+        wait("the API server answers", async || self.leader().await.map(|_| true)).await
+    }
+
+    async fn leader(&self) -> Result<String> {
+        let lease = self.sandbox.scope("poolwright-system").get("Lease", "poolwright-core").await?;
+        Ok(lease.text("/spec/holderIdentity").to_owned())
+    }
+
+    async fn pause_leader(&self) -> Result<()> {
+        let (old, paused) = (self.core.lock().clone(), self.leader().await?);
+        let (admin, webhook) = (free_address()?, free_address()?);
+        let command = old.command_with(&[
+            ("--admin-listen", admin.to_string()),
+            ("--webhook-listen", webhook.to_string()),
+            ("--webhook-url", format!("https://{webhook}")),
+        ]);
+        let name = format!("core-{}", self.sandbox.processes().len());
+        *self.core.lock() = self.sandbox.spawn(&name, command)?;
+        old.set_frozen(true)?;
+        wait("another replica leads", async || {
+            Ok(![paused.as_str(), ""].contains(&self.leader().await?.as_str()))
+        })
+        .await?;
+        // The new leader moves on from what the old one knows.
+        sleep(2 * self.sandbox.options().poll_interval).await;
+        old.set_frozen(false)
+    }
+
+    /// A kubeconfig that leads to a run's own workload cluster.
+    pub(crate) fn workload_kubeconfig(&self, run: &str) -> Result<String> {
+        let proxy = self.board.api_proxy.get().context("the API server has no proxy")?;
+        Ok(self.sandbox.workload_kubeconfig(&format!("http://{proxy}/workload/{run}")))
+    }
+}

@@ -1,0 +1,124 @@
+//! What a seed stands for: a kind, edits, faults and outages.
+
+use std::array;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::rig::Outage;
+use crate::{Edit, Fault, Image, Kind, Link, Mishap, Weather};
+
+/// The creation, three of edits, and the deletion.
+pub(crate) const ROUNDS: usize = 5;
+const LARGEST: usize = 3;
+
+/// One run's part in a round.
+pub(crate) struct Round {
+    pub(crate) faults: Vec<Fault>,
+    /// Each with the number of writes after which the next follows.
+    pub(crate) edits: Vec<(Edit, usize)>,
+}
+
+pub(crate) fn script(seed: u64) -> (Kind, [Round; ROUNDS]) {
+    let random = &mut StdRng::seed_from_u64(seed);
+    let kind = Kind::ALL[seed as usize % Kind::ALL.len()];
+    let (mut size, mut image) = (random.random_range(1..=LARGEST), Image::First);
+    let mut edit = |random: &mut StdRng, may_break: bool| match random.random_range(0..10) {
+        0..4 => {
+            // Always another size, and seldom none.
+            let least = usize::from(random.random_ratio(4, 5));
+            let others = Vec::from_iter((least..=LARGEST).filter(|other| *other != size));
+            size = pick(random, &others);
+            Edit::Scale(size)
+        }
+        4 => Edit::DeleteMachine,
+        5 if kind.is_pool() => Edit::RotateToken,
+        // EKS gives up on a roll only after a quarter of an hour, and takes no other meanwhile.
+        6 | 7 if may_break && kind != Kind::NodeGroup => Edit::Boot(Image::Broken),
+        _ => {
+            image = if image == Image::First { Image::Second } else { Image::First };
+            Edit::Boot(image)
+        }
+    };
+    let mut edits: [Vec<Edit>; ROUNDS] = array::from_fn(|round| {
+        let count = match round {
+            0 => random.random_range(0..=1),
+            1..=3 => random.random_range(1..=2),
+            _ => 0,
+        };
+        (0..count).map(|_| edit(random, round > 0)).collect()
+    });
+    edits[0].insert(0, Edit::Create(random.random_range(1..=LARGEST)));
+    let last_boot = edits.iter().flatten().rfind(|edit| matches!(edit, Edit::Boot(_)));
+    if random.random_ratio(1, 4) {
+        edits[3].push(Edit::Delete);
+    } else {
+        if last_boot == Some(&Edit::Boot(Image::Broken)) {
+            edits[3].push(Edit::Boot(pick(random, &[Image::First, Image::Second])));
+        }
+        edits[4].push(Edit::Delete);
+    }
+    let round = |edits: Vec<Edit>| Round {
+        faults: (0..random.random_range(1..=3)).map(|_| fault(random)).collect(),
+        edits: edits.into_iter().map(|edit| (edit, random.random_range(0..40))).collect(),
+    };
+    (kind, edits.map(round))
+}
+
+fn fault(random: &mut StdRng) -> Fault {
+    use Mishap::*;
+    let percent = pick(random, &[10, 25, 50]);
+    let slow = Slow(Duration::from_millis(random.random_range(100..1500)));
+    // Up to beyond core's write window, so that some have expired when they arrive.
+    let stray = Duration::from_millis(random.random_range(0..7000));
+    let (late, repeated) = (Late(stray), Repeated(stray));
+    let on_http = pick(random, &[Refused, Throttled, ReplyLost, ReplyLost, ReplyCut, slow]);
+    let on_grpc =
+        pick(random, &[Refused, Throttled, ReplyLost, slow, late, late, repeated, repeated]);
+    match random.random_range(0..15) {
+        0..2 => Fault::Flaky(Link::Management, on_http, percent),
+        2 => Fault::Flaky(Link::Workload, on_http, percent),
+        3..7 => Fault::Flaky(Link::Provider, on_grpc, percent),
+        7..10 => Fault::Flaky(Link::Cloud, on_http, percent),
+        10..12 => Fault::NodeWatch(weather(random)),
+        12 => Fault::Unreachable,
+        13 => Fault::CloudThrottles(random.random_range(1..8)),
+        _ => Fault::ListsLag,
+    }
+}
+
+fn weather(random: &mut StdRng) -> Weather {
+    let lagging = Weather::Lagging(random.random_range(1..=5));
+    pick(random, &[lagging, lagging, Weather::Stalled, Weather::Breaking, Weather::Expiring])
+}
+
+/// What all the runs of a rig suffer in a round.
+pub(crate) struct Climate {
+    pub(crate) outage: Outage,
+    /// It strikes when this percentage of the round's edits have had their writes.
+    pub(crate) after: usize,
+    /// Which watches of the management cluster are unwell, and how.
+    pub(crate) watches: (&'static str, Weather),
+}
+
+pub(crate) fn climates(seed: u64) -> [Climate; ROUNDS] {
+    use Outage::*;
+    let random = &mut StdRng::seed_from_u64(!seed);
+    let mut outages = [CoreKilled, ProvidersKilled, ProvidersKilled, ApiServerKilled, LeaderPaused];
+    outages.shuffle(random);
+    let watches = ["/machines", "machines", "/machinepools", "pools", "sets", "secrets", ""];
+    outages.map(|outage| {
+        let watches = match (pick(random, &watches), weather(random)) {
+            // With no watch at all, nothing would happen.
+            ("", Weather::Stalled) => ("", Weather::Lagging(1)),
+            watches => watches,
+        };
+        Climate { outage, after: random.random_range(20..70), watches }
+    })
+}
+
+fn pick<T: Copy>(random: &mut StdRng, choices: &[T]) -> T {
+    choices[random.random_range(0..choices.len())]
+}

@@ -1,0 +1,72 @@
+//! Seeded runs: chains of edits amid faults and outages.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::future::{join_all, try_join_all};
+use tokio::time::sleep;
+
+use crate::script::{Climate, ROUNDS, Round, climates, script};
+use crate::{Rig, Run, Verdict};
+
+/// An edit that has had fewer writes than its script says is followed up after this long.
+const LONGEST_DWELL: Duration = Duration::from_secs(6);
+const TICK: Duration = Duration::from_millis(50);
+
+/// Plays seeds side by side, through the outages that `climate` stands for. Returns their verdicts,
+/// and how often each fault struck.
+pub async fn storm(climate: u64, seeds: &[u64]) -> Result<(Vec<Verdict>, BTreeMap<String, usize>)> {
+    let rig = Rig::start_for_outages().await?;
+    let verdicts = rig.supervise(async {
+        let scripts = Vec::from_iter(seeds.iter().copied().map(script));
+        let begin =
+            scripts.iter().zip(seeds).map(|((kind, _), seed)| Run::begin(&rig, *kind, *seed));
+        let mut runs = try_join_all(begin).await?;
+        for (number, climate) in climates(climate).iter().enumerate() {
+            let rounds = Vec::from_iter(scripts.iter().map(|(_, rounds)| &rounds[number]));
+            play(&rig, climate, &mut runs, &rounds).await?;
+            if number == 0 || number >= ROUNDS - 2 {
+                *rig.board.weather.lock() = Default::default();
+                runs.iter_mut().for_each(|run| run.suffer(&[]));
+                join_all(runs.iter_mut().map(async |run| match number {
+                    0 => run.settle().await,
+                    _ => run.rest().await,
+                }))
+                .await;
+            }
+        }
+        try_join_all(runs.into_iter().map(|run| run.verdict(None))).await
+    });
+    Ok((verdicts.await?, rig.tally()))
+}
+
+async fn play(rig: &Rig, climate: &Climate, runs: &mut [Run<'_>], rounds: &[&Round]) -> Result<()> {
+    let Climate { outage, after, watches } = climate;
+    *rig.board.weather.lock() = *watches;
+    let (all, done) = (rounds.iter().map(|round| round.edits.len()).sum::<usize>(), Cell::new(0));
+    let edits = try_join_all(runs.iter_mut().zip(rounds).map(async |(run, round)| {
+        run.note(&format!("a round with {outage:?} and watches {watches:?}"));
+        run.suffer(&round.faults);
+        for (edit, writes) in &round.edits {
+            run.edit(*edit).await?;
+            let (enough, began) = (run.line.writes() + writes, Instant::now());
+            while run.line.writes() < enough && began.elapsed() < LONGEST_DWELL {
+                sleep(TICK).await;
+            }
+            done.set(done.get() + 1);
+        }
+        anyhow::Ok(())
+    }));
+    let outage = async {
+        while done.get() * 100 < all * after {
+            sleep(TICK).await;
+        }
+        rig.suffer(*outage).await?;
+        // The faults stay in force while the parts find each other again.
+        sleep(LONGEST_DWELL / 2).await;
+        Ok(())
+    };
+    tokio::try_join!(edits, outage).map(drop)
+}

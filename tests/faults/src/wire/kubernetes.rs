@@ -1,0 +1,78 @@
+//! The proxy of the API server. Under `/workload/<run>` it is that run's workload cluster, which
+//! has only that run's Nodes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::State;
+use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use poolwright_sandbox::NAMESPACE_LABEL;
+
+use super::http::{self, Outbound};
+use super::{Bug, Link, Switchboard, Weather, listen, watch};
+
+struct Proxy {
+    board: Arc<Switchboard>,
+    client: reqwest::Client,
+    server: SocketAddr,
+}
+
+pub(super) fn serve(
+    board: Arc<Switchboard>,
+    server: SocketAddr,
+    authority: &str,
+) -> Result<SocketAddr> {
+    let authority = reqwest::Certificate::from_pem(authority.as_bytes())?;
+    let client = reqwest::Client::builder().no_proxy().http1_only().tls_certs_only([authority]);
+    let proxy = Arc::new(Proxy { board, client: client.build()?, server });
+    let (listener, address) = listen()?;
+    http::serve(listener, Router::new().fallback(relay).with_state(proxy));
+    Ok(address)
+}
+
+async fn relay(State(proxy): State<Arc<Proxy>>, request: Parts, body: Bytes) -> Response {
+    let (whole, mut query) = (request.uri.path(), request.uri.query().unwrap_or("").to_owned());
+    let (board, line) = (proxy.board.clone(), proxy.board.line(whole));
+    let (link, path) = match whole.strip_prefix("/workload/").and_then(|it| it.split_once('/')) {
+        Some((run, path)) => {
+            let hides_pods = line.as_ref().is_some_and(|line| line.bug() == Some(Bug::HidesPods));
+            if path == "api/v1/nodes" {
+                query += &format!("&labelSelector={NAMESPACE_LABEL}%3D{run}");
+            } else if path == "api/v1/pods" && hides_pods {
+                query += "&labelSelector=hidden";
+            }
+            (Link::Workload, path)
+        }
+        None => (Link::Management, whole.trim_start_matches('/')),
+    };
+    // Nothing reads an Event, so a crash after one is the same as a crash before it.
+    let is_write = request.method != Method::GET && !path.contains("/events");
+    let outbound = Outbound {
+        client: proxy.client.clone(),
+        method: request.method,
+        url: format!("https://{}/{path}?{query}", proxy.server),
+        headers: request.headers,
+        body,
+    };
+    if !query.contains("watch=true") {
+        let send = || outbound.clone().send();
+        return http::respond(board.carry(line.as_deref(), link, is_write, send).await);
+    }
+
+    let Ok(events) = outbound.open().await else { return StatusCode::BAD_GATEWAY.into_response() };
+    let path = path.to_owned();
+    let weather = move || match &line {
+        Some(line) if link == Link::Workload => line.node_watch(),
+        _ => match *proxy.board.weather.lock() {
+            (ending, weather) if path.ends_with(ending) => weather,
+            _ => Weather::Fair,
+        },
+    };
+    let count = move |what: &str| board.count(format!("{link:?} watch {what}"));
+    (events.status(), Body::from_stream(watch::relay(events, weather, count))).into_response()
+}
