@@ -9,9 +9,10 @@ use super::*;
 
 const GROUP_LABEL: &str = "node.cluster.x-k8s.io/group";
 
-fn start(t: &Test, program: &Path) -> Result<()> {
+fn start(t: &Test, program: &Path, version: Option<&str>) -> Result<()> {
     let mut command = Command::new(program);
-    command.env_clear().arg("--kubeconfig").arg(t.sandbox.kubeconfig()).args([
+    command.env_clear().envs(version.map(|version| ("CAPI_VERSION", version)));
+    command.arg("--kubeconfig").arg(t.sandbox.kubeconfig()).args([
         &format!("--address={}", free_address()?),
         "--cloud-provider=clusterapi",
         "--leader-elect=false",
@@ -77,36 +78,46 @@ async fn grows_and_shrinks(t: &Test, kind: &str, name: &str, manifest: Manifest)
     Ok(())
 }
 
-async fn all_grow_and_shrink(t: &Test, program: &Path) -> Result<()> {
-    start(t, program)?;
-    let [aws, azure, single] = ["aws-mp", "azure-mp", "aws-md"].map(|name| t.named(name));
-    let steady = crate::pool_rollouts::no_rebalancing();
-    let groups = [
-        (POOL, &aws, t.pool(Cloud::Aws, &aws, 0)?.with(Cloud::Aws.pool_kind(), steady)?),
-        (POOL, &azure, t.pool(Cloud::Azure, &azure, 0)?),
-        (DEPLOYMENT, &single, deployment(t, Cloud::Aws, &single, 0)?),
-    ];
-    try_join_all(groups.map(|(kind, name, it)| grows_and_shrinks(t, kind, name, it)))
-        .await
-        .map(drop)
+/// A pool and a deployment on each cloud.
+async fn all_grow_and_shrink(t: &Test, clouds: &[Cloud]) -> Result<()> {
+    let mut groups = Vec::new();
+    for &cloud in clouds {
+        let [mp, md] = ["mp", "md"].map(|it| t.named(&format!("{}-{it}", cloud.name())));
+        groups.push((POOL, steady_pool(t, cloud, &mp, 0)?, mp));
+        groups.push((DEPLOYMENT, deployment(t, cloud, &md, 0)?, md));
+    }
+    let lives = groups.iter().map(|(kind, it, name)| grows_and_shrinks(t, kind, name, it.clone()));
+    try_join_all(lives).await.map(drop)
 }
 
 #[test]
 fn it_grows_pools_and_deployments_from_zero_and_the_node_that_it_chose_goes() -> Result<()> {
     let Some(program) = from_env("POOLWRIGHT_AUTOSCALER") else { return Ok(()) };
+    alone(Options { azure: false, ..Options::default() }, async |t| {
+        t.apply(t.cluster(Cloud::Aws)?).await?;
+        start(t, &program, None)?;
+        all_grow_and_shrink(t, &[Cloud::Aws]).await
+    })
+}
+
+/// Autoscaler 1.34 takes a v1beta2 reference to mean the newest version of any kind in its group.
+#[test]
+fn through_v1beta1_it_serves_providers_whose_kinds_have_different_versions() -> Result<()> {
+    let Some(program) = from_env("POOLWRIGHT_AUTOSCALER") else { return Ok(()) };
     alone(Options::default(), async |t| {
         t.apply(t.cluster(Cloud::Aws)?).await?;
         t.apply(t.cluster(Cloud::Azure)?).await?;
-        all_grow_and_shrink(t, &program).await
+        start(t, &program, Some("v1beta1"))?;
+        all_grow_and_shrink(t, &[Cloud::Aws, Cloud::Azure]).await
     })
 }
 
 #[test]
 fn it_does_the_same_under_upstreams_core() -> Result<()> {
     let Some(program) = from_env("POOLWRIGHT_AUTOSCALER") else { return Ok(()) };
-    under_upstream(Options::default(), async |t| {
-        apply_cluster(t, Cloud::Aws, Drainer::Upstream).await?;
+    under_upstream(Options { aws: false, ..Options::default() }, async |t| {
         apply_cluster(t, Cloud::Azure, Drainer::Upstream).await?;
-        all_grow_and_shrink(t, &program).await
+        start(t, &program, None)?;
+        all_grow_and_shrink(t, &[Cloud::Azure]).await
     })
 }

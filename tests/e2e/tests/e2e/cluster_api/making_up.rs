@@ -16,8 +16,7 @@ fn with_pool(
         under_upstream(Options { azure: false, ..Options::default() }, async |t| {
             let name = t.named("pool");
             apply_cluster(t, Cloud::Aws, drainer).await?;
-            let pool = t.pool(Cloud::Aws, &name, replicas)?;
-            t.apply(pool.with(KIND, crate::pool_rollouts::no_rebalancing())?).await?;
+            t.apply(steady_pool(t, Cloud::Aws, &name, replicas)?).await?;
             let machines = t.wait_running(POOL, &name, replicas).await?;
             body(t, &name, machines).await.with_context(|| format!("{drainer:?} drains"))
         })

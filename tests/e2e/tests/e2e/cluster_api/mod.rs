@@ -2,6 +2,7 @@
 //! its tests are skipped.
 
 mod autoscaler;
+mod clusterctl;
 mod kubeadm;
 mod making_up;
 mod moving;
@@ -70,6 +71,15 @@ async fn apply_cluster(t: &Test, cloud: Cloud, drainer: Drainer) -> Result<()> {
     let reference = control_plane(t, &t.cluster_name(cloud), drainer).await?;
     t.apply(t.cluster(cloud)?.with("Cluster", json!({"spec": {"controlPlaneRef": reference}}))?)
         .await
+}
+
+/// The example MachinePool, in which the cloud launches nothing of its own accord.
+fn steady_pool(t: &Test, cloud: Cloud, name: &str, replicas: usize) -> Result<Manifest> {
+    let pool = t.pool(cloud, name, replicas)?;
+    match cloud {
+        Cloud::Aws => pool.with(cloud.pool_kind(), crate::pool_rollouts::no_rebalancing()),
+        _ => Ok(pool),
+    }
 }
 
 /// The example MachineSet as a MachineDeployment.

@@ -35,11 +35,8 @@ fn pools_and_deployments(drainer: Drainer) -> Result<()> {
         for cloud in [Cloud::Aws, Cloud::Azure] {
             apply_cluster(t, cloud, drainer).await?;
             let [mp, md] = ["mp", "md"].map(|it| t.named(&format!("{}-{it}", cloud.name())));
-            let mut pool = t.pool(cloud, &mp, 2)?;
-            if cloud == Cloud::Aws {
-                pool = pool.with(cloud.pool_kind(), crate::pool_rollouts::no_rebalancing())?;
-            }
-            groups.extend([(POOL, pool, mp), (DEPLOYMENT, deployment(t, cloud, &md, 2)?, md)]);
+            groups.push((POOL, steady_pool(t, cloud, &mp, 2)?, mp));
+            groups.push((DEPLOYMENT, deployment(t, cloud, &md, 2)?, md));
         }
         try_join_all(groups.iter().map(|(kind, it, name)| life(t, kind, name, it.clone()))).await?;
         check_nothing_is_left(t).await?;
