@@ -54,9 +54,8 @@ pub(super) fn left_out(machine: &Machine, node: NodeState, now: Timestamp) -> Ve
     let is_due =
         |opt_out| node != NodeState::Absent && !machine.annotations().contains_key(opt_out);
 
-    // The wait for volumes begins only after a whole drain. That one is not repeated, since it
-    // spared the Pods that upstream's drain rules name.
-    let drained = drain_over || volumes_began.is_some();
+    // A whole drain is not repeated, since it spared the Pods that upstream's drain rules name.
+    let drained = drain_over || volumes_began.is_some() || says_it_drained(machine);
     let gave_up = volumes_over || (node == NodeState::Unreachable && drain_over);
     let steps = [
         (Step::PreDrainHooks, drain_began.is_none() && !drained),
@@ -64,6 +63,12 @@ pub(super) fn left_out(machine: &Machine, node: NodeState, now: Timestamp) -> Ve
         (Step::Volumes, is_due(keys::EXCLUDE_WAIT_FOR_VOLUME_DETACH_ANNOTATION) && !gave_up),
     ];
     steps.into_iter().filter_map(|(step, due)| due.then_some(step)).collect()
+}
+
+/// The only sign of a whole drain where the wait for volumes is turned off.
+fn says_it_drained(machine: &Machine) -> bool {
+    let mut conditions = machine.status.iter().flat_map(|it| &it.deprecated.v1beta1.conditions);
+    conditions.any(|it| it.type_ == "DrainingSucceeded" && it.status == "True")
 }
 
 #[cfg(test)]
@@ -75,10 +80,14 @@ mod tests {
     #[test]
     fn only_a_whole_drain_a_timeout_or_an_annotation_spares_a_node_our_drain() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let begun = json!({"nodeDrainStartTime": at(0)});
-        let ended = json!({"nodeDrainStartTime": at(0), "waitForNodeVolumeDetachStartTime": at(0)});
+        let begun = json!({"deletion": {"nodeDrainStartTime": at(0)}});
+        let (mut ended, mut succeeded) = (begun.clone(), begun.clone());
+        ended["deletion"]["waitForNodeVolumeDetachStartTime"] = json!(at(0));
+        let condition =
+            json!({"type": "DrainingSucceeded", "status": "True", "lastTransitionTime": at(0)});
+        succeeded["deprecated"] = json!({"v1beta1": {"conditions": [condition]}});
         let (none, no_drain) = (json!({}), keys::EXCLUDE_NODE_DRAINING_ANNOTATION);
-        for (times, timeout, annotation, node, expected) in [
+        for (status, timeout, annotation, node, expected) in [
             (&none, 0, "", Found, &[PreDrainHooks, Drain, Volumes][..]),
             (&none, 99, "", Unreachable, &[PreDrainHooks, Drain, Volumes]),
             (&none, 0, "", Absent, &[PreDrainHooks]),
@@ -88,6 +97,7 @@ mod tests {
             (&begun, 99, "", Found, &[Volumes]),
             (&begun, 99, "", Unreachable, &[]),
             (&ended, 0, "", Found, &[Volumes]),
+            (&succeeded, 0, "", Found, &[Volumes]),
             (&ended, 99, "", Found, &[]),
         ] {
             let machine = json!({
@@ -98,10 +108,10 @@ mod tests {
                     "infrastructureRef": {"apiGroup": "example.com", "kind": "K", "name": "m"},
                     "deletion": {"nodeDrainTimeoutSeconds": timeout, "nodeVolumeDetachTimeoutSeconds": timeout},
                 },
-                "status": {"deletion": times},
+                "status": status,
             });
             let steps = left_out(&from_value(machine).unwrap(), node, at(100));
-            assert_eq!(steps, expected, "{times} within {timeout} s, {annotation:?}, {node:?}");
+            assert_eq!(steps, expected, "{status} within {timeout} s, {annotation:?}, {node:?}");
         }
     }
 }

@@ -15,6 +15,7 @@ fn start(t: &Test, program: &Path, version: Option<&str>) -> Result<()> {
     command.arg("--kubeconfig").arg(t.sandbox.kubeconfig()).args([
         &format!("--address={}", free_address()?),
         "--cloud-provider=clusterapi",
+        "--startup-taint=node.cluster.x-k8s.io/uninitialized",
         "--leader-elect=false",
         "--scan-interval=1s",
         "--scale-down-unneeded-time=3s",
@@ -31,7 +32,7 @@ fn start(t: &Test, program: &Path, version: Option<&str>) -> Result<()> {
 fn autoscaled(manifest: Manifest, kind: &str, name: &str) -> Result<Manifest> {
     let annotations = json!({
         "cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size": "0",
-        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "5",
+        "cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size": "3",
         "capacity.cluster-autoscaler.kubernetes.io/labels": format!("{GROUP_LABEL}={name}"),
     });
     let spec = json!({"replicas": null, "template": {"metadata": {"labels": {GROUP_LABEL: name}}}});

@@ -112,6 +112,31 @@ fn unhealthy_vanished_and_deleted_machines_are_replaced_within_the_pools_budget(
 }
 
 #[test]
+fn a_machine_that_has_lost_its_infrastructure_object_is_still_drained() -> Result<()> {
+    under_upstream(Options { azure: false, ..Options::default() }, async |t| {
+        let name = t.named("md");
+        apply_cluster(t, Cloud::Aws, Drainer::Upstream).await?;
+        t.apply(deployment(t, Cloud::Aws, &name, 1)?).await?;
+        let machine = t.wait_running(DEPLOYMENT, &name, 1).await?.remove(0);
+        let mut web = t.workload("web", 1, 1).await?;
+
+        let infrastructure = machine.text("/spec/infrastructureRef/name");
+        t.annotate("AWSMachine", infrastructure, "cluster.x-k8s.io/paused", Some("")).await?;
+        t.wait_condition("AWSMachine", infrastructure, "Paused", "True").await?;
+        t.patch("AWSMachine", infrastructure, json!({"metadata": {"finalizers": null}})).await?;
+        t.delete("AWSMachine", infrastructure).await?;
+        t.delete("Machine", machine.name()).await?;
+        t.wait_for("Machine", machine.name(), "names the budget", |machine| {
+            machine.annotation(DEPARTURE).contains("web")
+        })
+        .await?;
+        assert_eq!(web.serving(), 1);
+        web.set_min_available(0).await?;
+        wait_gone_with_its_node(t, &machine).await
+    })
+}
+
+#[test]
 fn a_size_managed_outside_is_copied_and_a_retained_pool_keeps_its_nodes() -> Result<()> {
     with_pool(1, async |t, pool, _| {
         t.annotate(POOL, pool, "cluster.x-k8s.io/replicas-managed-by", Some("autoscaler")).await?;

@@ -37,8 +37,8 @@ async fn report_as_theirs(t: &Test, pool: &Value) -> Result<()> {
 /// Follows the manual's steps, with `successor` as the object that the reader applies.
 async fn hand_over(t: &Test, successor: &Value, from: &str, cloud: Cloud) -> Result<()> {
     let reader = Reader { t, env: t.sandbox.write_env()? };
-    let [pause, swap] = &blocks("cluster-api.md", &["kubectl patch"])?[..] else {
-        bail!("the manual does not have two steps");
+    let [pause, swap, resume] = &blocks("cluster-api.md", &["kubectl patch", "left="])?[..] else {
+        bail!("the manual does not have three steps");
     };
     let kind = cloud.pool_kind().to_lowercase();
     let members = if (cloud, from) == (Cloud::Aws, THEIR_GROUP) { "aws" } else { &kind };
@@ -51,7 +51,7 @@ async fn hand_over(t: &Test, successor: &Value, from: &str, cloud: Cloud) -> Res
     );
     reader.types(&format!("{variables}{pause}")).await?;
     t.apply(successor.clone()).await?;
-    reader.types(&format!("{variables}{swap}")).await.map(drop)
+    reader.types(&format!("{variables}{swap}{resume}")).await.map(drop)
 }
 
 async fn over_and_back(t: &Test, cloud: Cloud) -> Result<()> {
