@@ -42,34 +42,30 @@ impl Visit<'_> {
     }
 
     async fn find_node(&self) -> Result<Sighting, Error> {
-        let cluster = Key::beside(&*self.machine, &self.machine.spec.cluster_name);
-        let workload = match self.engine.workload(self.pass, &cluster).await {
-            Ok(workload) => workload,
-            Err(unreachable) => return Ok(Err(unreachable)),
-        };
         let id = self.infrastructure.as_ref().and_then(|it| it.data["spec"]["providerID"].as_str());
-        let Some(id) = id else { return Ok(Ok(None)) };
-        Ok(Ok(workload.confirmed_node(self.pass, id).await?.map(|node| (workload, node))))
+        let Some(id) = id.or(self.machine.spec.provider_id.as_deref()) else { return Ok(Ok(None)) };
+        let cluster = Key::beside(&*self.machine, &self.machine.spec.cluster_name);
+        Ok(match self.engine.workload(self.pass, &cluster).await {
+            Ok(workload) => {
+                Ok(workload.confirmed_node(self.pass, id).await?.map(|node| (workload, node)))
+            }
+            Err(unreachable) => Err(unreachable),
+        })
     }
 
     async fn let_go(mut self, sighting: &Sighting) -> Result<Next, Error> {
         let gone = self.infrastructure.as_deref().is_some_and(contract::is_instance_gone);
         let upstream_is_done = contract::is_released(&self.machine);
-        self.edit(|machine| lift_hook(machine, gone, upstream_is_done)).await?;
-        if !upstream_is_done {
-            return Ok(Next::OnChange);
+        // With no infrastructure object to wait for, upstream would delete the Node undrained.
+        if self.infrastructure.is_some() {
+            self.edit(|machine| lift_hook(machine, gone, upstream_is_done)).await?;
+            if !upstream_is_done {
+                return Ok(Next::OnChange);
+            }
         }
 
-        let cluster_stays = self.cluster.as_ref().is_some_and(|cluster| !cluster.deleting);
-        let node = match sighting {
-            _ if self.infrastructure.is_none() => NodeState::Absent,
-            Ok(Some(_)) => NodeState::Found,
-            Err(_) if cluster_stays => NodeState::Unreachable,
-            // The API of a cluster that is going may never answer again.
-            Ok(None) | Err(_) => NodeState::Absent,
-        };
         let now = Timestamp::now();
-        for step in steps::left_out(&self.machine, node, now) {
+        for step in steps::left_out(&self.machine, self.node_state(sighting), now) {
             if let Progress::Waiting(message) = self.take(step, sighting).await? {
                 let began = self.begin(step, now).await?;
                 self.wait(step.reason(), &message).await?;
@@ -77,13 +73,36 @@ impl Visit<'_> {
                 return Ok(Next::After(drain::pause(elapsed)));
             }
         }
-        self.say(contract::DRAINED.to_owned()).await.map(|()| Next::OnChange)
+        self.edit(|machine| {
+            machine.annotations_mut().remove(HOOK);
+            say(machine, contract::DRAINED.to_owned());
+        })
+        .await?;
+        Ok(Next::OnChange)
+    }
+
+    fn node_state(&self, sighting: &Sighting) -> NodeState {
+        match sighting {
+            // An object can go while its instance runs on, so the Node's silence must bear it out.
+            Ok(Some((_, node)))
+                if self.infrastructure.is_some() || node.ready_since().is_some() =>
+            {
+                NodeState::Found
+            }
+            // The API of a cluster that is going may never answer again.
+            Err(_) if self.cluster.as_ref().is_some_and(|it| !it.deleting) => {
+                NodeState::Unreachable
+            }
+            _ => NodeState::Absent,
+        }
     }
 
     async fn take(&self, step: Step, sighting: &Sighting) -> Result<Progress, Error> {
         match (step, sighting) {
             (Step::PreDrainHooks, _) => {
-                Ok(drain::hooks(&self.machine, keys::PRE_DRAIN_HOOK_PREFIX))
+                let mut machine = Machine::clone(&self.machine);
+                machine.annotations_mut().remove(HOOK);
+                Ok(drain::hooks(&machine, keys::PRE_DRAIN_HOOK_PREFIX))
             }
             (_, Err(cause)) => Ok(Progress::Waiting(format!("cannot reach the Node: {cause}"))),
             (_, Ok(None)) => Ok(Progress::Done),
@@ -106,13 +125,12 @@ impl Visit<'_> {
     }
 
     async fn wait(&mut self, reason: &str, message: &str) -> Result<(), Error> {
-        self.say(format!("{reason}: {message}")).await
+        self.edit(|machine| say(machine, format!("{reason}: {message}"))).await
     }
+}
 
-    async fn say(&mut self, text: String) -> Result<(), Error> {
-        let annotation = (contract::DEPARTURE_ANNOTATION.to_owned(), text);
-        self.edit(|machine| machine.annotations_mut().extend([annotation])).await
-    }
+fn say(machine: &mut Machine, text: String) {
+    machine.annotations_mut().insert(contract::DEPARTURE_ANNOTATION.to_owned(), text);
 }
 
 fn lift_hook(machine: &mut Machine, instance_gone: bool, upstream_is_done: bool) {
