@@ -10,6 +10,10 @@ use crate::{Problem, Reason};
 const DOMAIN: &str = "poolwright.dev";
 const REASON_PREFIX: &str = "REASON_";
 
+/// A status travels in headers. Past 8 or 16 KiB of those a caller sees only a broken stream.
+const LONGEST_MESSAGE: usize = 1500;
+const LONGEST_FIELD: usize = 300;
+
 /// A failed call.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -95,7 +99,9 @@ impl fmt::Display for Error {
 impl std::error::Error for Error {}
 
 impl From<Error> for Status {
-    fn from(error: Error) -> Self {
+    fn from(mut error: Error) -> Self {
+        abridge(&mut error.message, LONGEST_MESSAGE);
+        error.field.iter_mut().for_each(|field| abridge(field, LONGEST_FIELD));
         let mut details = ErrorDetails::new();
         if error.reason != Reason::Unspecified {
             let reason = error.reason.as_str_name().trim_start_matches(REASON_PREFIX);
@@ -109,6 +115,15 @@ impl From<Error> for Status {
         }
         // The message repeats the field, for clients that do not read details.
         Status::with_error_details(error.code, error.to_string(), details)
+    }
+}
+
+/// Cuts out the middle, since a message ends with its remedy.
+fn abridge(text: &mut String, most: usize) {
+    if text.len() > most {
+        let middle =
+            text.floor_char_boundary(most / 2)..text.ceil_char_boundary(text.len() - most / 2);
+        text.replace_range(middle, "…");
     }
 }
 
@@ -154,6 +169,15 @@ mod tests {
         ] {
             assert_eq!(Error::from(Status::from(error.clone())), error);
         }
+    }
+
+    #[test]
+    fn a_long_error_fits_in_headers_and_keeps_its_remedy() {
+        let long = "名".repeat(9000);
+        let status = Status::from(Error::invalid(&long, format!("{long} is unknown; correct it")));
+        assert!(status.message().ends_with("名 is unknown; correct it"));
+        let response = status.into_http::<()>();
+        assert!(response.headers().values().map(|value| value.len()).sum::<usize>() < 12 << 10);
     }
 
     #[test]

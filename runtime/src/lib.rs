@@ -5,6 +5,7 @@
 pub mod admin;
 pub mod duration;
 pub mod grpc;
+pub mod intake;
 pub mod listen;
 pub mod metrics;
 pub mod shutdown;

@@ -11,6 +11,8 @@ use crate::{Owner, Result};
 const MAX_NAME: usize = 253;
 const MAX_PLACE_BYTES: usize = 4 << 10;
 const MAX_ID_BYTES: usize = 256;
+/// In memory a value takes up to fifty times the two bytes that it takes on the wire.
+const MAX_VALUES: usize = 50_000;
 const MAX_HOLD: std::time::Duration = std::time::Duration::from_hours(7 * 24);
 
 pub(super) fn required<'a, T>(field: &str, value: &'a mut Option<T>) -> Result<&'a mut T> {
@@ -51,12 +53,7 @@ pub(super) fn credentials(credentials: &mut Option<Credentials>) -> Result<()> {
 }
 
 pub(super) fn spec(spec: &mut PoolSpec) -> Result<()> {
-    if depth(spec.config.get_or_insert_default().fields.values()) > MAX_CONFIG_DEPTH {
-        return Err(Error::invalid(
-            "spec.config",
-            format!("is nested more than {MAX_CONFIG_DEPTH} deep"),
-        ));
-    }
+    json("spec.config", spec.config.get_or_insert_default())?;
     objects("spec.cluster_objects", &spec.cluster_objects)
 }
 
@@ -138,15 +135,32 @@ fn object(field: &str, object: &Object) -> Result<()> {
     if object.kind.is_empty() {
         return Err(Error::invalid(format!("{field}.kind"), "is required"));
     }
-    Ok(())
+    let parts = [("spec", &object.spec), ("status", &object.status)];
+    parts.into_iter().try_for_each(|(name, part)| {
+        part.iter().try_for_each(|part| json(&format!("{field}.{name}"), part))
+    })
 }
 
-/// The nesting of an object or list with these members. The decoder has bounded the recursion.
-fn depth<'a>(members: impl Iterator<Item = &'a pbjson_types::Value>) -> usize {
-    let depths = members.map(|member| match &member.kind {
-        Some(Json::StructValue(object)) => depth(object.fields.values()),
-        Some(Json::ListValue(list)) => depth(list.values.iter()),
-        _ => 0,
-    });
-    1 + depths.max().unwrap_or(0)
+fn json(field: &str, object: &Struct) -> Result<()> {
+    let problem = match measure(object.fields.values()) {
+        (depth, _) if depth > MAX_CONFIG_DEPTH => {
+            format!("is nested more than {MAX_CONFIG_DEPTH} deep")
+        }
+        (_, values) if values > MAX_VALUES => format!("has more than {MAX_VALUES} values"),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(field, problem))
+}
+
+/// The nesting of an object or list with these members, and the number of values in it. The
+/// decoder has bounded the recursion.
+fn measure<'a>(members: impl Iterator<Item = &'a pbjson_types::Value>) -> (usize, usize) {
+    members.fold((1, 0), |(depth, values), member| {
+        let (inner_depth, inner_values) = match &member.kind {
+            Some(Json::StructValue(object)) => measure(object.fields.values()),
+            Some(Json::ListValue(list)) => measure(list.values.iter()),
+            _ => (0, 0),
+        };
+        (depth.max(1 + inner_depth), values + 1 + inner_values)
+    })
 }
