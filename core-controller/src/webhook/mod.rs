@@ -1,13 +1,17 @@
 //! The conversion webhook. Every replica serves it from the start, since the API server may need it
 //! in order to answer the very lists that fill the controllers' caches.
 
+mod review;
 mod versions;
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use axum::{
-    Json, Router,
-    extract::{DefaultBodyLimit, State},
+    Router,
+    body::Body,
+    extract::State,
+    http::{StatusCode, header::CONTENT_TYPE},
+    response::IntoResponse,
     routing::post,
 };
 use k8s_openapi::{
@@ -16,15 +20,11 @@ use k8s_openapi::{
         ServiceReference, WebhookClientConfig,
     },
 };
-use kube::{
-    Client,
-    core::{
-        Status,
-        conversion::{ConversionRequest, ConversionResponse, ConversionReview},
-    },
+use kube::Client;
+use poolwright_runtime::{
+    intake::{Intake, Refusal},
+    tls,
 };
-use poolwright_api::conversion::{self, Versions};
-use poolwright_runtime::tls;
 use tokio::net::TcpListener;
 
 use self::versions::ServedVersions;
@@ -34,8 +34,11 @@ use crate::{
 };
 
 const PATH: &str = "/convert";
-/// An unpaged list is converted in one request. This holds some 40,000 Machines.
+/// An unpaged list is converted in one request. This holds some 40,000 Machines. It is also the
+/// limit on all requests together.
 const MAX_REQUEST_BYTES: usize = 256 << 20;
+/// The API server has given up by then.
+const LONGEST_READ: Duration = Duration::from_secs(30);
 
 /// Where the API server finds the webhook.
 #[derive(Clone, Debug, PartialEq)]
@@ -107,10 +110,9 @@ impl Webhook {
     /// Serves until the process ends.
     pub fn spawn(self, client: Client, identity: tls::Identity) -> Address {
         // Any path will do, since --webhook-url may have any.
-        let routes = Router::new()
-            .fallback(post(review))
-            .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-            .with_state(ServedVersions::watch(client));
+        let intake = Intake::new(MAX_REQUEST_BYTES, MAX_REQUEST_BYTES);
+        let routes =
+            Router::new().fallback(post(serve)).with_state((ServedVersions::watch(client), intake));
         tokio::spawn(
             axum::serve(tls::Listener::new(self.tcp, identity, tls::Clients::Anyone), routes)
                 .into_future(),
@@ -119,65 +121,23 @@ impl Webhook {
     }
 }
 
-async fn review(
-    State(served): State<ServedVersions>,
-    Json(review): Json<ConversionReview>,
-) -> Json<ConversionReview> {
+async fn serve(
+    State((served, intake)): State<(ServedVersions, Intake)>,
+    body: Body,
+) -> Result<impl IntoResponse, (StatusCode, String)> {
+    let read = tokio::time::timeout(LONGEST_READ, intake.read(body)).await;
+    let read = read.map_err(|late| (StatusCode::REQUEST_TIMEOUT, late.to_string()))?;
+    let (request, _share) = read.map_err(|refusal| {
+        let status = match refusal {
+            Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Refusal::Full => StatusCode::TOO_MANY_REQUESTS,
+            Refusal::Broken(_) => StatusCode::BAD_REQUEST,
+        };
+        (status, refusal.to_string())
+    })?;
     let versions = served.snapshot().await;
     // A long list must not hold up the renewal of the lease.
-    Json(tokio::task::block_in_place(|| answer(review, &versions)).into_review())
-}
-
-fn answer(review: ConversionReview, versions: &Versions<'_>) -> ConversionResponse {
-    let mut request = match ConversionRequest::from_review(review) {
-        Ok(request) => request,
-        Err(error) => {
-            return ConversionResponse::invalid(Status::failure(&error.to_string(), "BadRequest"));
-        }
-    };
-    let objects = std::mem::take(&mut request.objects).into_iter();
-    let converted = objects
-        .map(|object| conversion::convert(object, &request.desired_api_version, versions))
-        .collect();
-    let response = ConversionResponse::for_request(request);
-    match converted {
-        Ok(objects) => response.success(objects),
-        Err(error) => response.failure(Status::failure(&error.to_string(), "Invalid")),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn convert(kind: &str) -> Value {
-        let object =
-            json!({"apiVersion": conversion::V1BETA1, "kind": kind, "metadata": {"name": "a"}});
-        let request =
-            json!({"uid": "7", "desiredAPIVersion": conversion::V1BETA2, "objects": [object]});
-        let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request});
-        json!(answer(serde_json::from_value(review).unwrap(), &|_, _| None))
-    }
-
-    #[test]
-    fn a_review_is_answered_under_its_own_uid() {
-        let response = convert("Machine");
-        assert_eq!(
-            (&response["uid"], &response["result"]["status"]),
-            (&json!("7"), &json!("Success"))
-        );
-        assert_eq!(response["convertedObjects"][0]["apiVersion"], conversion::V1BETA2);
-    }
-
-    #[test]
-    fn a_failure_says_why() {
-        let response = convert("Teapot");
-        assert_eq!(
-            (&response["uid"], &response["result"]["status"]),
-            (&json!("7"), &json!("Failure"))
-        );
-        assert!(response["result"]["message"].as_str().unwrap().contains("Teapot"));
-    }
+    let answer = tokio::task::block_in_place(|| review::answer(&request, &versions));
+    let answer = answer.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+    Ok(([(CONTENT_TYPE, "application/json")], answer))
 }

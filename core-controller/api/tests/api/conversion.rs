@@ -72,6 +72,56 @@ fn controllers_can_read_and_write_back_whatever_v1beta1_accepts() {
     });
 }
 
+#[test]
+fn a_malformed_object_is_converted_as_far_as_it_goes_or_refused_by_field() {
+    let (mut converted, mut unsupported, mut foreign) = (0, 0, 0);
+    for (from, via) in [(V1BETA1, V1BETA2), (V1BETA2, V1BETA1)] {
+        for (kind, schema) in schemas(version(from)) {
+            for seed in 0..SEEDS {
+                let rng = &mut StdRng::seed_from_u64(seed);
+                let mut object = instances::object(&kind, from, &schema, rng);
+                // The annotation in which spellings are remembered is anybody's to edit.
+                let mut remembered = json!({"spec.infrastructureRef": object["spec"]["infrastructureRef"], "spec.template.spec.nodeDrainTimeout": "5m"});
+                instances::spoil(&mut remembered, rng);
+                object["metadata"]["annotations"][CONVERSION_ANNOTATION] =
+                    remembered.to_string().into();
+                for part in ["/spec", "/spec", "/spec", "/status", ""] {
+                    object
+                        .pointer_mut(part)
+                        .into_iter()
+                        .for_each(|part| instances::spoil(part, rng));
+                }
+
+                match convert(object.clone(), via, &|_, _| None) {
+                    Ok(answer) => {
+                        assert_eq!([&answer["apiVersion"], &answer["kind"]], [via, &kind]);
+                        for field in ["/metadata/name", "/metadata/namespace", "/spec/clusterName"]
+                        {
+                            assert_eq!(answer.pointer(field), object.pointer(field), "in {object}");
+                        }
+                        assert!(
+                            convert(answer, from, &|_, _| None).is_ok(),
+                            "no way back for {object}"
+                        );
+                        converted += 1;
+                    }
+                    Err(Error::Unsupported { .. }) => {
+                        assert!(object["kind"] != kind || object["apiVersion"] != from, "{object}");
+                        unsupported += 1;
+                    }
+                    Err(Error::ForeignReference { field, namespace }) => {
+                        let pointer = format!("/{}/namespace", field.replace('.', "/"));
+                        assert_eq!(object.pointer(&pointer), Some(&json!(namespace)));
+                        assert_ne!(object["metadata"]["namespace"], namespace);
+                        foreign += 1;
+                    }
+                }
+            }
+        }
+    }
+    assert!(converted > 0 && unsupported > 0 && foreign > 0);
+}
+
 fn deployment() -> Value {
     json!({
         "apiVersion": V1BETA1,

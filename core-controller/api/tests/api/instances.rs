@@ -2,7 +2,7 @@
 
 use rand::Rng;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use serde_json::{Map, Value, json};
 
 pub const NAMESPACE: &str = "team";
@@ -93,4 +93,21 @@ pub fn misfit(path: &str, value: &Value, schema: &Value) -> Option<String> {
         | (Value::Bool(_), Some("boolean")) => None,
         _ => Some(path.to_owned()),
     }
+}
+
+/// Replaces one part of a value, at any depth, with something that is most likely wrong there.
+pub fn spoil(value: &mut Value, rng: &mut StdRng) {
+    let parts: Vec<&mut Value> = match value {
+        Value::Object(fields) => fields.values_mut().collect(),
+        Value::Array(items) => items.iter_mut().collect(),
+        _ => Vec::new(),
+    };
+    if let Some(part) = parts.into_iter().choose(rng).filter(|_| rng.random_bool(0.85)) {
+        return spoil(part, rng);
+    }
+    let wrong = json!([
+        null, true, -1, 0.5, u64::MAX, 1e300, "", "/", "é", "1é", "-5m", "1e9h", "99999999999999999999h",
+        "other", [], [null], [[]], [{}], {}, {"name": 1}, {"namespace": "other"}, {"apiVersion": []},
+    ]);
+    *value = wrong.as_array().unwrap().choose(rng).unwrap().clone();
 }

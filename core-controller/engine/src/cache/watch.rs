@@ -16,6 +16,7 @@ use kube::{
 };
 use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer, de::Error as _};
+use serde_json::value::RawValue;
 
 use super::{
     Cached,
@@ -122,15 +123,32 @@ pub(super) struct Guarded<K>(pub(super) Result<K, (Box<ObjectMeta>, String)>);
 
 impl<'de, K: Cached> Deserialize<'de> for Guarded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = serde_json::Value::deserialize(deserializer)?;
-        Ok(Self(match K::deserialize(&json) {
-            Ok(object) => Ok(object),
-            Err(error) => Err((
-                Deserialize::deserialize(&json["metadata"]).map_err(D::Error::custom)?,
-                error.to_string(),
-            )),
-        }))
+        // As text it may have any depth, while a parser gives up at 128 levels.
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let error = match serde_json::from_str(json.get()) {
+            Ok(object) => return Ok(Self(Ok(object))),
+            Err(error) => error.to_string(),
+        };
+        let Unreadable { metadata: Identity { name, namespace, uid, resource_version } } =
+            serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let meta = ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() };
+        Ok(Self(Err((Box::new(meta), error))))
     }
+}
+
+#[derive(Deserialize)]
+struct Unreadable {
+    metadata: Identity,
+}
+
+/// Not all of the metadata, whose `managedFields` are as deep as the object.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Identity {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
 }
 
 impl<K: Cached> Resource for Guarded<K> {
@@ -173,16 +191,20 @@ impl<K: Cached> Resource for Guarded<K> {
 #[cfg(test)]
 mod tests {
     use poolwright_api::Machine;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
     #[test]
-    fn a_malformed_object_keeps_its_name() {
-        let json =
-            json!({"metadata": {"name": "m", "namespace": "ns"}, "spec": {"clusterName": 7}});
-        let guarded: Guarded<Machine> = serde_json::from_value(json).unwrap();
-        assert!(guarded.0.is_err());
-        assert_eq!(Key::of(&guarded), Key::new("ns", "m"));
+    fn a_malformed_or_very_deep_object_keeps_its_name() {
+        let deep = (0..200).fold(json!({}), |inner, _| Value::from_iter([("f:a", inner)]));
+        for fields in [json!({}), deep] {
+            let metadata =
+                json!({"name": "m", "namespace": "ns", "managedFields": [{"fieldsV1": fields}]});
+            let json = json!({"metadata": metadata, "spec": {"clusterName": 7}});
+            let guarded: Guarded<Machine> = serde_json::from_str(&json.to_string()).unwrap();
+            assert!(guarded.0.is_err());
+            assert_eq!(Key::of(&guarded), Key::new("ns", "m"));
+        }
     }
 }

@@ -1,0 +1,167 @@
+//! Answers a ConversionReview. Its objects stay text, but for the one that is being converted: as
+//! a tree of values a list takes many times its size.
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::core::Status;
+use poolwright_api::conversion::{self, Versions};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{Error as _, SeqAccess, Visitor},
+};
+use serde_json::value::{RawValue, to_raw_value};
+
+const MOST_OBJECTS: usize = 100_000;
+/// More than the API server accepts.
+const LARGEST_OBJECT: usize = 4 << 20;
+
+/// The same in both versions, and of any depth. One that was too deep to parse would fail every
+/// list of its kind, in all namespaces.
+const UNREAD: [(&str, &str); 2] = [("metadata", "managedFields"), ("spec", "topology")];
+
+type Fields = BTreeMap<String, Box<RawValue>>;
+
+#[derive(Deserialize)]
+struct Review<'a> {
+    #[serde(borrow)]
+    request: Request<'a>,
+}
+
+#[derive(Deserialize)]
+struct Request<'a> {
+    uid: String,
+    #[serde(rename = "desiredAPIVersion")]
+    version: String,
+    #[serde(borrow, deserialize_with = "objects")]
+    objects: Vec<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Answer {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response {
+    uid: String,
+    result: Status,
+    converted_objects: Vec<Box<RawValue>>,
+}
+
+fn objects<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<&'de RawValue>, D::Error> {
+    struct Bounded;
+
+    impl<'de> Visitor<'de> for Bounded {
+        type Value = Vec<&'de RawValue>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list of objects")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let mut objects = Vec::new();
+            while let Some(object) = list.next_element()? {
+                if objects.len() == MOST_OBJECTS {
+                    return Err(A::Error::custom(format!("more than {MOST_OBJECTS} objects")));
+                }
+                objects.push(object);
+            }
+            Ok(objects)
+        }
+    }
+
+    deserializer.deserialize_seq(Bounded)
+}
+
+/// An error means that the text is no review.
+pub(super) fn answer(review: &[u8], versions: &Versions<'_>) -> serde_json::Result<Vec<u8>> {
+    let Request { uid, version, objects } = serde_json::from_slice::<Review<'_>>(review)?.request;
+    let converted = objects.into_iter().map(|object| convert(object, &version, versions));
+    let (result, converted_objects) = match converted.collect() {
+        Ok(objects) => (Status::success(), objects),
+        Err(error) => (Status::failure(&error.to_string(), "Invalid"), Vec::new()),
+    };
+    let response = Response { uid, result, converted_objects };
+    let (api_version, kind) = ("apiextensions.k8s.io/v1", "ConversionReview");
+    serde_json::to_vec(&Answer { api_version, kind, response })
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error("an object is larger than {} MiB", LARGEST_OBJECT >> 20)]
+    TooLarge,
+    #[error("an object cannot be read: {0}")]
+    Unreadable(#[from] serde_json::Error),
+    #[error(transparent)]
+    Conversion(#[from] conversion::Error),
+}
+
+fn convert(object: &RawValue, to: &str, versions: &Versions<'_>) -> Result<Box<RawValue>, Error> {
+    if object.get().len() > LARGEST_OBJECT {
+        return Err(Error::TooLarge);
+    }
+    let mut object: Fields = serde_json::from_str(object.get())?;
+    let unread = UNREAD.map(|path| swap(&mut object, path, None));
+    let converted = conversion::convert(serde_json::to_value(object)?, to, versions)?;
+    let mut object: Fields = serde_json::from_value(converted)?;
+    for (path, value) in UNREAD.into_iter().zip(unread).filter(|(_, value)| value.is_some()) {
+        swap(&mut object, path, value);
+    }
+    Ok(to_raw_value(&object)?)
+}
+
+/// Sets or removes a field of a section, and returns what it held.
+fn swap(
+    object: &mut Fields,
+    (section, name): (&str, &str),
+    value: Option<Box<RawValue>>,
+) -> Option<Box<RawValue>> {
+    let section = object.get_mut(section)?;
+    let mut fields: Fields = serde_json::from_str(section.get()).ok()?;
+    let held = match value {
+        Some(value) => fields.insert(name.to_owned(), value),
+        None => Some(fields.remove(name)?),
+    };
+    *section = to_raw_value(&fields).ok()?;
+    held
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn response(object: Value) -> Value {
+        let request =
+            json!({"uid": "7", "desiredAPIVersion": conversion::V1BETA2, "objects": [object]});
+        let answer = answer(json!({"request": request}).to_string().as_bytes(), &|_, _| None);
+        serde_json::from_slice::<Value>(&answer.unwrap()).unwrap()["response"].take()
+    }
+
+    #[test]
+    fn a_review_is_answered_under_its_own_uid_with_the_unread_fields_in_place() {
+        let (metadata, spec) =
+            (json!({"managedFields": [{}]}), json!({"topology": {"class": "a"}}));
+        let cluster = |version| json!({"apiVersion": version, "kind": "Cluster", "metadata": metadata, "spec": spec});
+        let response = response(cluster(conversion::V1BETA1));
+        assert_eq!([&response["uid"], &response["result"]["status"]], ["7", "Success"]);
+        assert_eq!(response["convertedObjects"], json!([cluster(conversion::V1BETA2)]));
+    }
+
+    #[test]
+    fn a_failure_says_why() {
+        for (object, expected) in [
+            (json!({"apiVersion": conversion::V1BETA1, "kind": "Teapot"}), "Teapot"),
+            (json!(7), "an object cannot be read"),
+        ] {
+            let response = response(object);
+            assert_eq!([&response["uid"], &response["result"]["status"]], ["7", "Failure"]);
+            assert!(response["result"]["message"].as_str().unwrap().contains(expected));
+        }
+    }
+}
