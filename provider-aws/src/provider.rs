@@ -11,6 +11,7 @@ use crate::{
     aws::{Aws, Sessions, with_code},
     call::Call,
     cluster::{self, ClusterInput},
+    config::characters,
     kinds, machine, nodegroup,
     place::{self, Place},
     pools,
@@ -52,6 +53,7 @@ impl AwsProvider {
         spec: Option<&PoolSpec>,
     ) -> Result<Box<dyn Lifecycle>> {
         let pool = pool.clone().unwrap_or_default();
+        spec.map(characters::check_spec).transpose()?;
         let objects = spec.map_or(&[][..], |spec| &spec.cluster_objects);
         let cluster = ClusterInput::new(&pool.cluster, objects, "spec.cluster_objects")?;
         let (aws, place) = self.connect(&pool.place, "pool.place", &cluster, credentials)?;

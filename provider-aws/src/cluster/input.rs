@@ -7,7 +7,7 @@ use poolwright_provider_kit::config::parse_lenient;
 use serde_json::Value;
 
 use crate::{
-    config::{ClusterConfig, ControlPlaneConfig, given},
+    config::{ClusterConfig, ControlPlaneConfig, characters, given},
     kinds,
     place::{self, Place},
 };
@@ -61,6 +61,7 @@ impl ClusterInput {
         }
         let [spec, status] = [&object.spec, &object.status]
             .map(|it| it.as_ref().map_or(Value::Null, json::from_struct));
+        characters::check(&spec, &input.path)?;
         let groups = status["networkStatus"]["securityGroups"].as_object().into_iter().flatten();
         input.known_groups = groups
             .filter_map(|(role, it)| Some((role.clone(), given(it["id"].as_str()?)?)))

@@ -1,5 +1,6 @@
 //! The specs of this provider's kinds. The comments on their fields are what `kubectl explain` shows.
 
+pub(crate) mod characters;
 mod cluster;
 mod group;
 mod hook;

@@ -175,3 +175,17 @@ async fn large_user_data_is_compressed_or_refused_with_its_size_before_any_write
     );
     assert_eq!((world.writes(), outdated(&pool.list().await)), (writes, 0));
 }
+
+#[tokio::test]
+async fn a_character_that_would_make_answers_unreadable_is_never_sent() {
+    let world = World::new().await;
+    let mut pool = world.group("web").with(json!({"awsLaunchTemplate": {"sshKeyName": "a\0"}}));
+    let field = pool.create(1).await.unwrap_err().field;
+    assert_eq!(field.unwrap(), "spec.config.awsLaunchTemplate.sshKeyName");
+
+    let mut pool = world.group("web");
+    pool.spec.cluster_objects = vec![object("AWSCluster", json!({"additionalTags": {"a": "\0"}}))];
+    let field = pool.create(1).await.unwrap_err().field;
+    assert_eq!(field.unwrap(), "spec.cluster_objects[0].spec.additionalTags.a");
+    assert_eq!(world.writes(), [""; 0]);
+}
