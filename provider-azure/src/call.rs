@@ -59,12 +59,29 @@ impl Context {
         let arm = self.connector.open(place.site.cloud, &place.site.group, &credentials).await?;
         Ok(Call { arm, place, owner: Owner::of(&pool) })
     }
+
+    /// The same for a request with no spec. Unless the place has the name, nothing then says whether
+    /// the pool has the one for Linux or the one for Windows, so `find` looks under the latter.
+    pub async fn open_unstated<T, F: Future<Output = Result<Option<T>>>>(
+        &self,
+        pool: &Option<Pool>,
+        credentials: &Option<Credentials>,
+        cloud_name: fn(&str, OsType) -> String,
+        find: impl FnOnce(Call) -> F,
+    ) -> Result<Call> {
+        let call = self
+            .open(pool, credentials, Vec::new(), |name| cloud_name(name, OsType::Linux))
+            .await?;
+        match call.as_windows(pool, cloud_name) {
+            Some(windows) if find(windows.clone()).await?.is_some() => Ok(windows),
+            _ => Ok(call),
+        }
+    }
 }
 
 impl Call {
-    /// The same call for the name that a Windows pool would have, if no place gave the name and
-    /// that one differs. With no spec, nothing else says which it is.
-    pub fn as_windows(
+    /// The same call for the name that a Windows pool would have, if that is another.
+    fn as_windows(
         &self,
         pool: &Option<Pool>,
         cloud_name: fn(&str, OsType) -> String,

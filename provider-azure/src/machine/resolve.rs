@@ -7,7 +7,7 @@ use super::{model::Model, observe::owned};
 use crate::{
     call::{Call, Context},
     cluster::Cluster,
-    config::{CONFIG, disk::OsType, machine::MachineConfig},
+    config::{CONFIG, machine::MachineConfig},
     launch::Wish,
     place,
 };
@@ -18,13 +18,8 @@ pub async fn open(
     pool: &Option<Pool>,
     credentials: &Option<Credentials>,
 ) -> Result<Call> {
-    let call = context
-        .open(pool, credentials, Vec::new(), |name| place::vm_name(name, OsType::Linux))
-        .await?;
-    match call.as_windows(pool, place::vm_name) {
-        Some(windows) if owned(&windows).await?.is_some() => Ok(windows),
-        _ => Ok(call),
-    }
+    let find = |call| async move { owned(&call).await };
+    context.open_unstated(pool, credentials, place::vm_name, find).await
 }
 
 pub async fn resolve(

@@ -142,6 +142,15 @@ pub fn refresh(found: &ScaleSet, ids: &[String]) -> Result<Plan> {
     }
     let mut tags = found.tags.clone();
     tags.record(REPLACING, &mark);
+    let room = MAX_CAPACITY - found.size() - found.guests;
+    if leaving.len() as i32 > room {
+        let message = format!(
+            "a scale set holds at most {MAX_CAPACITY} VMs, which leaves room for {room} replacements \
+             and not {}; name fewer VMs at a time, or lower the size",
+            leaving.len()
+        );
+        return Err(Error::because(Reason::Quota, message).at("instance_ids"));
+    }
     let capacity = Some(found.size() + found.guests + leaving.len() as i32);
     Ok(Plan {
         write: Some(Write::Patch { capacity, tags: Some(tags) }),

@@ -7,10 +7,7 @@ use super::{model::Model, observe::owned};
 use crate::{
     call::{Call, Context},
     cluster::Cluster,
-    config::{
-        disk::OsType,
-        pool::{PoolConfig, TEMPLATE},
-    },
+    config::pool::{PoolConfig, TEMPLATE},
     launch::Wish,
     place,
 };
@@ -21,13 +18,8 @@ pub async fn open(
     pool: &Option<Pool>,
     credentials: &Option<Credentials>,
 ) -> Result<Call> {
-    let call = context
-        .open(pool, credentials, Vec::new(), |name| place::scale_set_name(name, OsType::Linux))
-        .await?;
-    match call.as_windows(pool, place::scale_set_name) {
-        Some(windows) if owned(&windows).await?.is_some() => Ok(windows),
-        _ => Ok(call),
-    }
+    let find = |call| async move { owned(&call).await };
+    context.open_unstated(pool, credentials, place::scale_set_name, find).await
 }
 
 pub async fn resolve(

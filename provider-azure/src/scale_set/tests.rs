@@ -199,6 +199,14 @@ fn outdated_vms_are_not_refreshed_to_settings_on_which_one_has_failed() {
 }
 
 #[test]
+fn a_refresh_with_no_room_for_the_replacements_ends_no_vm_and_says_how_many_fit() {
+    let (set, _) = launch(&set_of(&model("a", ""), 600, 600, 0), &model("b", ""), 600);
+    let error = plan::refresh(&set, &[]).unwrap_err();
+    assert!(error.message.contains("room for 399 replacements and not 600"), "{error}");
+    assert_eq!(plan::refresh(&set, &["7".to_owned()]).unwrap().delete, ["7"]);
+}
+
+#[test]
 fn no_vm_is_folded_into_a_model_that_might_restart_it() {
     let floating =
         json!({"image": {"computeGallery": {"gallery": "g", "name": "n", "version": "latest"}}});
