@@ -1,6 +1,7 @@
 //! Core as a process: its lease, its CRDs and its certificates.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -135,24 +136,27 @@ async fn a_new_authority_reaches_the_crds_and_providers_with_no_restart(t: &Test
     core.stop().await
 }
 
+/// Fills a `--tls-dir` from a new authority, and returns that authority's certificate.
+pub fn write_certificates(folder: &Path) -> Result<Vec<u8>> {
+    let validity =
+        Timestamp::now() - Duration::from_hours(1)..Timestamp::now() + Duration::from_hours(1);
+    let pem = Authority::generate(validity.clone())?.issue(
+        &["127.0.0.1".into()],
+        Usage::Peer,
+        validity,
+    )?;
+    for (name, content) in
+        [("tls.crt", &pem.certificate), ("tls.key", &pem.key), ("ca.crt", &pem.authorities)]
+    {
+        std::fs::write(folder.join(name), content)?;
+    }
+    Ok(pem.authorities)
+}
+
 /// As when cert-manager issues them.
 async fn mounted_certificates_are_followed(t: &Test) -> Result<()> {
     let folder = t.sandbox.folder().join("run");
-    let mount = || {
-        let validity =
-            Timestamp::now() - Duration::from_hours(1)..Timestamp::now() + Duration::from_hours(1);
-        let pem = Authority::generate(validity.clone())?.issue(
-            &["127.0.0.1".into()],
-            Usage::Peer,
-            validity,
-        )?;
-        for (name, content) in
-            [("tls.crt", pem.certificate), ("tls.key", pem.key), ("ca.crt", pem.authorities)]
-        {
-            std::fs::write(folder.join(name), content)?;
-        }
-        Result::<()>::Ok(())
-    };
+    let mount = || write_certificates(&folder);
     let bundle = async || Result::<_>::Ok(t.get(CRD, MACHINES).await?.text(CA_BUNDLE).to_owned());
     let flags = [&*format!("--tls-dir={}", folder.display())];
     let (code, printed) = Core::spawn(t, free_address()?, &flags)?.end().await?;

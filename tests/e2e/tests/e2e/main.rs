@@ -3,6 +3,7 @@
 mod accidents;
 mod aws_pools;
 mod azure_pools;
+mod bad_input;
 mod chart;
 mod cluster_api;
 mod command_line;

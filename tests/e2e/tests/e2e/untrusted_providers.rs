@@ -24,6 +24,7 @@ enum Vice {
     ListsNothing,
     ListsTwice,
     PagesForEver,
+    FillsPagesForEver,
     AnswersTooMuch,
     InventsAState,
     Hangs,
@@ -112,6 +113,10 @@ impl PoolProvider for Scripted {
             Vice::PagesForEver => {
                 (page.instances, page.next_page_token) = (vec![], format!("{token}x"))
             }
+            Vice::FillsPagesForEver => {
+                let large = Instance { zone: "z".repeat(3000), ..running(&self.hosts[0]) };
+                (page.instances, page.next_page_token) = (vec![large; 1000], format!("{token}x"))
+            }
             Vice::AnswersTooMuch => page.revision = "x".repeat(5 << 20),
             Vice::InventsAState => page.instances[0].state = 99,
             Vice::Hangs => std::future::pending().await,
@@ -185,8 +190,6 @@ fn a_provider_that_fails_or_lies_removes_and_resizes_nothing_and_slows_no_other(
             (Vice::FailsOnTheSecondPage, "the page has expired"),
             (Vice::ListsNothing, "whose Nodes are still ready"),
             (Vice::ListsTwice, "twice"),
-            (Vice::PagesForEver, "its pages d"),
-            (Vice::AnswersTooMuch, "too large"),
             (Vice::InventsAState, "unknown state 99"),
             (Vice::Hangs, "got no answer"),
         ] {
@@ -212,6 +215,25 @@ fn a_provider_that_fails_or_lies_removes_and_resizes_nothing_and_slows_no_other(
         assert_eq!(provider.removals.load(Ordering::SeqCst), 0);
         Ok(())
     })
+}
+
+/// For a core that runs under a cap on its memory.
+pub async fn outsize_and_endless_answers_are_refused(t: &Test) -> Result<()> {
+    let (kind, name, address) = ("WordyPool", t.named("mp"), free_address()?);
+    let provider = apply_pool(t, kind).await?;
+    let _server = provider.serve(address);
+    t.register_provider("wordy", address, &[(kind, "Pool")]).await?;
+    apply_infrastructure(t, kind).await?;
+    for (vice, expected) in [
+        (Vice::AnswersTooMuch, "too large"),
+        (Vice::FillsPagesForEver, "or 32 MiB"),
+        (Vice::PagesForEver, "its pages d"),
+    ] {
+        provider.take_up(vice);
+        t.wait_says(kind, &name, expected).await.with_context(|| format!("{vice:?}"))?;
+    }
+    ensure!(provider.removals.load(Ordering::SeqCst) == 0);
+    Ok(())
 }
 
 #[test]
