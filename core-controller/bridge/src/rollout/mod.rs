@@ -152,6 +152,14 @@ impl Snapshot {
         }
     }
 
+    /// Whether the cloud is yet to start on the outdated instances.
+    fn awaits_refresh(&self) -> bool {
+        self.policy.driver == Driver::Cloud
+            && self.refresh == CloudRefresh::Idle
+            && !self.refresh_abandoned
+            && self.active().any(|instance| instance.outdated)
+    }
+
     /// Whether the current settings have ever produced a working node.
     fn settings_are_proven(&self) -> bool {
         self.active().any(|instance| {

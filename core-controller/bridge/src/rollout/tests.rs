@@ -276,6 +276,19 @@ fn the_cloud_rolls_until_its_nodes_fail_to_join_or_the_spec_moves_on() {
 }
 
 #[test]
+fn a_deleted_machine_and_the_clouds_roll_do_not_wait_for_each_other() {
+    let idle = |instances| by_cloud(CloudRefresh::Idle, pool(2, instances));
+    check([
+        (idle("a:deleted b c:old,unjoined"), "drain c"),
+        (idle("a:deleted b c:old,unjoined,drained"), "remove c, size 3"),
+        (idle("a:old,deleted b:old c:old,unjoined,drained"), "remove c, size 2"),
+        (idle("a:old,deleted b:old"), "Start"),
+        (idle("a:deleted b:old c:booting"), ""),
+        (idle("a:deleted b"), "size 3"),
+    ]);
+}
+
+#[test]
 fn a_pool_is_deleted_only_when_all_is_drained() {
     let teardown = |s: &mut Snapshot| s.goal = Goal::Teardown;
     check([

@@ -48,8 +48,15 @@ pub(super) fn choose(snapshot: &Snapshot) -> Choice<'_> {
         }
         desired
     } else if replaceable > 0 && (may_roll || only_asked) {
+        // The cloud's roll starts only at the pool's size, and an outdated instance that has not
+        // joined is nobody's successor. So our own surge waits its turn.
+        let clouds_turn = may_roll && snapshot.awaits_refresh();
+        if clouds_turn {
+            take_while(&mut line, &mut victims, |line| line.count(any) > desired, is_dud);
+        }
         roll(snapshot, &mut line, &mut victims);
-        desired + line.count(|class| !class.keeps)
+        let wanted = desired + line.count(|class| !class.keeps);
+        if clouds_turn { line.count(any).clamp(desired, wanted) } else { wanted }
     } else {
         // A rollout that cannot go on keeps the surge that it has, and adds none.
         let surged = if replaceable > 0 {
@@ -73,6 +80,10 @@ fn any(_: Class) -> bool {
 
 fn is_available(class: Class) -> bool {
     class.health == Health::Available
+}
+
+fn is_dud(class: Class) -> bool {
+    class.health == Health::NotJoined && !class.up_to_date
 }
 
 fn take_while<'a>(
@@ -174,7 +185,6 @@ fn unblock_refresh<'a>(snapshot: &Snapshot, line: &mut Line<'a>, victims: &mut V
         .filter(|instance| instance.is_held() && instance.departure == Departure::Staying);
     let successors =
         snapshot.unproven().count() + snapshot.desired().saturating_sub(line.count(any));
-    let is_dud = |class: Class| class.health == Health::NotJoined && !class.up_to_date;
     victims.extend(waiting.skip(successors).map_while(|_| line.take(is_dud)));
 }
 
