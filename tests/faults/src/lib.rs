@@ -19,5 +19,5 @@ pub use kind::{Image, Kind};
 pub use rig::Rig;
 pub use run::{Edit, Run, Verdict};
 pub use storm::storm;
-pub use sweep::{Victim, sweep};
+pub use sweep::{Crashes, Victim, sweep};
 pub use wire::{Bug, Fault, Link, Mishap, Weather};

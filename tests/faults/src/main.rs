@@ -1,6 +1,7 @@
 //! `cargo xtask soak`: the crash sweep, and seeded runs.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::time::Instant;
@@ -10,8 +11,8 @@ use clap::Parser;
 use poolwright_faults::{Kind, Verdict, Victim, storm, sweep};
 
 /// How many seeds in a row share a rig, and so its outages.
-const SEEDS_IN_A_RIG: u64 = 40;
-const CRASHES_IN_A_RIG: usize = 70;
+const SEEDS_IN_A_RIG: u64 = 50;
+const CRASHING_IN_A_RIG: usize = 56;
 
 /// Tests the promises at length. With no command, runs the sweep and the seeds 0..200.
 #[derive(Parser)]
@@ -24,23 +25,30 @@ struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Kill core, and then the providers, after each write of each kind's life.
-    Sweep {
-        /// Only these kinds.
-        #[arg(long, value_delimiter = ',')]
-        kind: Vec<Kind>,
-        /// Only this victim.
-        #[arg(long)]
-        victim: Option<Victim>,
-        /// Only after the Nth write of each step.
-        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-        write: Option<u16>,
-    },
+    Sweep(Sweep),
     /// Run chains of edits amid random faults.
     Seeds {
         /// Seeds such as 17, or ranges such as 0..200.
         #[arg(required = true, value_parser = range)]
         seeds: Vec<Range<u64>>,
     },
+}
+
+#[derive(clap::Args, Default)]
+struct Sweep {
+    /// Only these kinds.
+    #[arg(long, value_delimiter = ',')]
+    kind: Vec<Kind>,
+    /// Only this victim.
+    #[arg(long)]
+    victim: Option<Victim>,
+    /// The writes between a run's crashes, and so the runs of each kind. With 50, none crashes twice
+    /// in a step. Default: 6 for core, 3 for a provider.
+    #[arg(long, value_name = "N")]
+    stride: Option<NonZeroUsize>,
+    /// Only the run whose first crash in each step follows the Nth write.
+    #[arg(long, value_name = "N")]
+    write: Option<NonZeroUsize>,
 }
 
 fn range(text: &str) -> Result<Range<u64>, String> {
@@ -77,31 +85,30 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::runtime::Runtime::new()?.block_on(Box::pin(work))
 }
 
-/// A kind is done when some N is past the last write of every step.
-fn run_sweep(kinds: &[Kind], victim: Victim, only: Option<usize>, score: &mut Score) -> Result<()> {
-    let (mut open, mut next) = (kinds.to_vec(), only.unwrap_or(1));
-    let mut crashes = BTreeMap::<_, BTreeMap<_, usize>>::new();
-    while !open.is_empty() {
-        let width = if only.is_some() { 1 } else { (CRASHES_IN_A_RIG / open.len()).min(20) };
-        let writes = next..next + width;
-        let cases = open.iter().flat_map(|kind| writes.clone().map(|write| (*kind, write)));
-        let cases = Vec::from_iter(cases);
-        println!("Killing {victim:?} after writes {writes:?} of {open:?}");
-        for ((kind, write), (verdict, steps)) in cases.iter().zip(block_on(sweep(victim, &cases))?)
-        {
+fn run_sweep(args: &Sweep, victim: Victim, score: &mut Score) -> Result<()> {
+    let kinds = if args.kind.is_empty() { &Kind::ALL[..] } else { &args.kind };
+    let stride = args.stride.map_or(if victim == Victim::Core { 6 } else { 3 }, usize::from);
+    let firsts = args.write.map_or(1..=stride, |write| write.get()..=write.get());
+    let cases = kinds.iter().flat_map(|kind| firsts.clone().map(|first| (*kind, first)));
+    let mut reached = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for cases in Vec::from_iter(cases).chunks(CRASHING_IN_A_RIG) {
+        println!("Killing {victim:?} in {} runs", cases.len());
+        let outcomes = block_on(sweep(victim, stride, cases))?;
+        for ((kind, first), (verdict, crashes)) in cases.iter().zip(outcomes) {
             let again = format!("sweep --kind {} --victim {}", flag(kind), flag(&victim));
-            score.add(format!("{again} --write {write}"), &verdict);
-            for step in &steps {
-                *crashes.entry(flag(kind)).or_default().entry(format!("{step:?}")).or_default() +=
-                    1;
-            }
-            if only.is_some() || (steps.is_empty() && write + 1 == writes.end) {
-                open.retain(|other| other != kind);
+            score.add(format!("{again} --stride {stride} --write {first}"), &verdict);
+            let steps = reached.entry(flag(kind)).or_default();
+            for (step, write) in crashes {
+                steps.entry(format!("{step:?}")).or_default().push(write);
             }
         }
-        next = writes.end;
     }
-    crashes.iter().for_each(|(kind, steps)| println!("Crashes of {victim:?} on {kind}: {steps:?}"));
+    for (kind, steps) in reached {
+        let steps = steps.iter().map(|(step, writes)| {
+            format!("{step} {} (to {})", writes.len(), writes.iter().max().unwrap_or(&0))
+        });
+        println!("Crashes of {victim:?} on {kind}: {}", Vec::from_iter(steps).join(", "));
+    }
     Ok(())
 }
 
@@ -126,16 +133,17 @@ fn run_seeds(seeds: impl Iterator<Item = u64>, score: &mut Score) -> Result<()> 
 fn main() -> Result<ExitCode> {
     let (mut score, began) = (Score::default(), Instant::now());
     let everything = || {
-        let sweep = Command::Sweep { kind: Vec::new(), victim: None, write: None };
-        vec![sweep, Command::Seeds { seeds: Vec::from_iter(Some(0..200)) }]
+        let seeds = Vec::from_iter(Some(0..200));
+        vec![Command::Sweep(Sweep::default()), Command::Seeds { seeds }]
     };
     for command in Args::parse().command.map_or_else(everything, |command| vec![command]) {
         match command {
             Command::Seeds { seeds } => run_seeds(seeds.into_iter().flatten(), &mut score)?,
-            Command::Sweep { kind, victim, write } => {
-                let kinds = if kind.is_empty() { &Kind::ALL[..] } else { &kind };
-                for victim in victim.map_or(vec![Victim::Core, Victim::Provider], |it| vec![it]) {
-                    run_sweep(kinds, victim, write.map(usize::from), &mut score)?;
+            Command::Sweep(args) => {
+                for victim in
+                    args.victim.map_or(vec![Victim::Core, Victim::Provider], |it| vec![it])
+                {
+                    run_sweep(&args, victim, &mut score)?;
                 }
             }
         }

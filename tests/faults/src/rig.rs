@@ -38,16 +38,16 @@ pub(crate) enum Outage {
 }
 
 impl Rig {
-    /// Starts a rig in which core keeps its lease.
-    pub async fn start() -> Result<Self> {
-        Self::with_lease(STEADY_LEASE).await
+    /// Starts a rig for so many runs, in which core keeps its lease.
+    pub async fn start(runs: usize) -> Result<Self> {
+        Self::with_lease(runs, STEADY_LEASE).await
     }
 
-    pub(crate) async fn start_for_outages() -> Result<Self> {
-        Self::with_lease(LEASE).await
+    pub(crate) async fn start_for_outages(runs: usize) -> Result<Self> {
+        Self::with_lease(runs, LEASE).await
     }
 
-    async fn with_lease(lease: &str) -> Result<Self> {
+    async fn with_lease(runs: usize, lease: &str) -> Result<Self> {
         let board = Arc::<Switchboard>::default();
         let sandbox = Sandbox::start(Options {
             aws: true,
@@ -55,6 +55,10 @@ impl Rig {
             core_args: vec![lease.to_owned()],
             detour: Some(Arc::new(Proxies(board.clone()))),
             awkward_clouds: true,
+            // In a crowd, those that are done would take the machine from the others.
+            poll_interval: Duration::from_secs((runs as u64 / 8).clamp(2, 8)),
+            // And a provider's reads alone could outlast a short window, again and again.
+            write_window: Duration::from_secs((runs as u64 / 3).clamp(5, 20)),
             ..Options::default()
         })
         .await?;
@@ -117,7 +121,8 @@ impl Rig {
     }
 
     async fn pause_leader(&self) -> Result<()> {
-        let (old, paused) = (self.core.lock().clone(), self.leader().await?);
+        let paused = self.leader().await?;
+        let old = self.core.lock().clone();
         let (admin, webhook) = (free_address()?, free_address()?);
         let command = old.command_with(&[
             ("--admin-listen", admin.to_string()),
@@ -132,7 +137,7 @@ impl Rig {
         })
         .await?;
         // The new leader moves on from what the old one knows.
-        sleep(2 * self.sandbox.options().poll_interval).await;
+        sleep(Duration::from_secs(3)).await;
         old.set_frozen(false)
     }
 

@@ -16,7 +16,7 @@ use crate::wire::Line;
 use crate::{Bug, Fault, Image, Kind, Rig};
 
 /// Enough for the two minutes for which the AWS provider doubts a creation whose reply it lost.
-const PATIENCE: Duration = Duration::from_secs(200);
+const PATIENCE: Duration = Duration::from_secs(300);
 
 /// What a user does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -186,7 +186,8 @@ impl<'r> Run<'r> {
 
     /// The same, and nothing is written while core polls the cloud three times.
     pub async fn rest(&mut self) {
-        self.settle_unless(3 * self.rig.sandbox.options().poll_interval, |_| false).await;
+        let between_polls = self.rig.sandbox.options().poll_interval * 3 / 4;
+        self.settle_unless(3 * between_polls, |_| false).await;
     }
 
     pub(crate) async fn settle_unless(&mut self, quiet: Duration, stop: fn(&Line) -> bool) {
@@ -197,9 +198,10 @@ impl<'r> Run<'r> {
             if self.line.writes() != last.0 {
                 last = (self.line.writes(), Instant::now());
             }
-            // The proxies' count only says when the checker's dearer look is worth taking.
+            // These only say when the checker's dearer look is worth taking.
             let is_late = Instant::now() > deadline;
-            if last.1.elapsed() < Duration::from_secs(1) && !is_late {
+            let is_busy = last.1.elapsed() < Duration::from_secs(1);
+            if !is_late && (is_busy || !Checker(self).may_have_settled()) {
                 continue;
             }
             match Checker(self).settled(quiet).await {

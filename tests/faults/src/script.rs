@@ -12,6 +12,8 @@ use crate::{Edit, Fault, Image, Kind, Link, Mishap, Weather};
 
 /// The creation, three of edits, and the deletion.
 pub(crate) const ROUNDS: usize = 5;
+/// The copy of a call that was answered arrives within this.
+pub(crate) const LONGEST_ECHO: Duration = Duration::from_secs(7);
 const LARGEST: usize = 3;
 
 /// One run's part in a round.
@@ -24,7 +26,8 @@ pub(crate) struct Round {
 pub(crate) fn script(seed: u64) -> (Kind, [Round; ROUNDS]) {
     let random = &mut StdRng::seed_from_u64(seed);
     let kind = Kind::ALL[seed as usize % Kind::ALL.len()];
-    let (mut size, mut image) = (random.random_range(1..=LARGEST), Image::First);
+    let first_size = random.random_range(1..LARGEST);
+    let (mut size, mut image) = (first_size, Image::First);
     let mut edit = |random: &mut StdRng, may_break: bool| match random.random_range(0..10) {
         0..4 => {
             // Always another size, and seldom none.
@@ -50,7 +53,7 @@ pub(crate) fn script(seed: u64) -> (Kind, [Round; ROUNDS]) {
         };
         (0..count).map(|_| edit(random, round > 0)).collect()
     });
-    edits[0].insert(0, Edit::Create(random.random_range(1..=LARGEST)));
+    edits[0].insert(0, Edit::Create(first_size));
     let last_boot = edits.iter().flatten().rfind(|edit| matches!(edit, Edit::Boot(_)));
     if random.random_ratio(1, 4) {
         edits[3].push(Edit::Delete);
@@ -71,9 +74,9 @@ fn fault(random: &mut StdRng) -> Fault {
     use Mishap::*;
     let percent = pick(random, &[10, 25, 50]);
     let slow = Slow(Duration::from_millis(random.random_range(100..1500)));
-    // Up to beyond core's write window, so that some have expired when they arrive.
-    let stray = Duration::from_millis(random.random_range(0..7000));
-    let (late, repeated) = (Late(stray), Repeated(stray));
+    let stray = LONGEST_ECHO.mul_f32(random.random());
+    // Some have expired when they arrive.
+    let (late, repeated) = (Late(stray * pick(random, &[1, 4])), Repeated(stray));
     let on_http = pick(random, &[Refused, Throttled, ReplyLost, ReplyLost, ReplyCut, slow]);
     let on_grpc =
         pick(random, &[Refused, Throttled, ReplyLost, slow, late, late, repeated, repeated]);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use futures::future::{join_all, try_join_all};
 use tokio::time::sleep;
 
-use crate::script::{Climate, ROUNDS, Round, climates, script};
+use crate::script::{Climate, LONGEST_ECHO, ROUNDS, Round, climates, script};
 use crate::{Rig, Run, Verdict};
 
 /// An edit that has had fewer writes than its script says is followed up after this long.
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(50);
 /// Plays seeds side by side, through the outages that `climate` stands for. Returns their verdicts,
 /// and how often each fault struck.
 pub async fn storm(climate: u64, seeds: &[u64]) -> Result<(Vec<Verdict>, BTreeMap<String, usize>)> {
-    let rig = Rig::start_for_outages().await?;
+    let rig = Rig::start_for_outages(seeds.len()).await?;
     let verdicts = rig.supervise(async {
         let scripts = Vec::from_iter(seeds.iter().copied().map(script));
         let begin =
@@ -30,6 +30,8 @@ pub async fn storm(climate: u64, seeds: &[u64]) -> Result<(Vec<Verdict>, BTreeMa
             if number == 0 || number >= ROUNDS - 2 {
                 *rig.board.weather.lock() = Default::default();
                 runs.iter_mut().for_each(|run| run.suffer(&[]));
+                // Faults have stopped only when no copy of an old size is on its way.
+                sleep(LONGEST_ECHO).await;
                 join_all(runs.iter_mut().map(async |run| match number {
                     0 => run.settle().await,
                     _ => run.rest().await,

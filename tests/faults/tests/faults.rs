@@ -25,7 +25,7 @@ async fn the_promises_hold_on_every_kind_amid_faults() -> Result<()> {
 /// They share a rig, which costs more than any of them.
 #[tokio::test(flavor = "multi_thread")]
 async fn planted_bugs_are_caught_and_mended_ones_stay_away() -> Result<()> {
-    let rig = Rig::start().await?;
+    let rig = Rig::start(11).await?;
     let planted = [
         (Bug::HidesPods, Edit::Scale(0), Invariant::Drained),
         (Bug::LaunchesOneMore, Edit::Create(1), Invariant::WithinSurge),

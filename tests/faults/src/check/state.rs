@@ -34,6 +34,14 @@ impl Checker<'_> {
         }
     }
 
+    /// What can be told without the API server. Of a deletion that is nothing, since a leak shows
+    /// only in that the objects have gone.
+    pub(crate) fn may_have_settled(&self) -> bool {
+        let Goal::Runs(size, image) = self.0.goal else { return true };
+        let hosts = self.0.rig.sandbox.kubelets().running(self.0.name());
+        hosts.len() == size && hosts.iter().all(|host| host.image == self.0.kind.image_id(image))
+    }
+
     /// How many there have been to the API server, and to the clouds.
     fn writes(&self) -> Result<(usize, usize)> {
         let (rig, name) = (self.0.rig, self.0.name());

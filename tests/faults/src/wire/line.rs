@@ -98,6 +98,13 @@ impl Line {
         let State { random, faults, trap, writes, .. } = &mut *self.0.lock();
         *writes += usize::from(is_write);
         let caller = if link == Link::Cloud { Victim::Provider } else { Victim::Core };
+        match trap.as_ref().filter(|trap| trap.sprung).map(|trap| trap.victim) {
+            Some(victim) if victim == caller => return Fate::NeverSent,
+            Some(Victim::Provider) if link == Link::Provider => {
+                return Fate::Suffers(Mishap::Refused);
+            }
+            _ => {}
+        }
         if let Some(trap) = trap.as_mut().filter(|trap| is_write && trap.victim == caller) {
             let Some(left) = trap.writes_left.checked_sub(1) else { return Fate::NeverSent };
             trap.writes_left = left;
