@@ -11,7 +11,7 @@ use clap::Parser;
 use poolwright_faults::{Kind, Verdict, Victim, storm, sweep};
 
 /// How many seeds in a row share a rig, and so its outages.
-const SEEDS_IN_A_RIG: u64 = 50;
+const SEEDS_IN_A_RIG: u64 = 70;
 const CRASHING_IN_A_RIG: usize = 56;
 
 /// Tests the promises at length. With no command, runs the sweep and the seeds 0..200.

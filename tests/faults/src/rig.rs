@@ -13,11 +13,6 @@ use tokio::time::sleep;
 use crate::check::Journal;
 use crate::wire::{Proxies, Switchboard};
 
-/// Short, for a change of leader.
-const LEASE: &str = "--lease-duration=9s";
-/// Long, so that no crash happens but those that were planned.
-const STEADY_LEASE: &str = "--lease-duration=5m";
-
 /// Where runs take place.
 pub struct Rig {
     pub(crate) sandbox: Sandbox,
@@ -40,19 +35,20 @@ pub(crate) enum Outage {
 impl Rig {
     /// Starts a rig for so many runs, in which core keeps its lease.
     pub async fn start(runs: usize) -> Result<Self> {
-        Self::with_lease(runs, STEADY_LEASE).await
+        Self::with_lease(runs, 300).await
     }
 
+    /// The same with a short lease, for a change of leader.
     pub(crate) async fn start_for_outages(runs: usize) -> Result<Self> {
-        Self::with_lease(runs, LEASE).await
+        Self::with_lease(runs, (runs / 4).clamp(6, 18)).await
     }
 
-    async fn with_lease(runs: usize, lease: &str) -> Result<Self> {
+    async fn with_lease(runs: usize, seconds: usize) -> Result<Self> {
         let board = Arc::<Switchboard>::default();
         let sandbox = Sandbox::start(Options {
             aws: true,
             azure: true,
-            core_args: vec![lease.to_owned()],
+            core_args: vec![format!("--lease-duration={seconds}s")],
             detour: Some(Arc::new(Proxies(board.clone()))),
             awkward_clouds: true,
             // In a crowd, those that are done would take the machine from the others.
