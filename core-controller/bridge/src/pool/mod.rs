@@ -66,7 +66,9 @@ impl Steward for Pools {
             .get(pass, &Key::beside(object, &meta::owner(object, "MachinePool")?.name))?;
         let reference = &pool.spec.template.spec.infrastructure_ref;
         let refers_here = reference.name == object.name_any()
-            && object.types.as_ref().is_some_and(|it| it.kind == reference.kind);
+            && object.types.as_ref().is_some_and(|it| {
+                it.kind == reference.kind && meta::group_of(&it.api_version) == reference.api_group
+            });
         refers_here.then(|| Owned {
             cluster: pool.spec.cluster_name.clone(),
             paused: meta::is_paused(&*pool),
