@@ -18,7 +18,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Cache, Cached, Engine, Error, Key, Pass, meta, metrics};
+use crate::{Cache, Cached, Engine, Error, Key, Pass, meta, metrics, pace::Pace};
 
 /// A pass that takes longer is abandoned and run again.
 const PASS_DEADLINE: Duration = Duration::from_secs(120);
@@ -56,7 +56,8 @@ pub trait Reconciler: Send + Sync + 'static {
     /// Kept from pass to pass for one object, and lost on a restart.
     type Memory: Default + Send;
 
-    /// The least time between two passes for one object, in which a burst of changes is merged.
+    /// The least time between two passes for one object, in which a burst of changes is merged. It
+    /// grows while a pass over many objects is woken again and again.
     const GAP: Duration = Duration::from_millis(20);
 
     /// Whether an object is this controller's concern. By default, as `--watch-filter` says.
@@ -126,6 +127,7 @@ impl<R: Reconciler> Controller<R> {
         drop(first);
         let (pass, mut state, mut retry) =
             (Pass::default(), State::<R::Memory>::default(), FIRST_RETRY);
+        let mut pace = Pace::default();
         loop {
             let queued = metrics::Queued::new(&kind);
             let permit = lane.acquire().await;
@@ -155,13 +157,15 @@ impl<R: Reconciler> Controller<R> {
             };
             drop(object);
 
+            let ended = Instant::now();
             match next {
                 Next::OnChange => pass.changed().await,
                 Next::After(delay) => {
                     tokio::select! { () = pass.changed() => {}, () = sleep(delay) => {} }
                 }
             }
-            sleep_until(started + R::GAP).await;
+            let gap = pace.gap(R::GAP, pass.take_longest_list(), ended.elapsed());
+            sleep_until(started + gap).await;
             // The pass about to start sees whatever changed during the gap.
             let _ = pass.changed().now_or_never();
         }

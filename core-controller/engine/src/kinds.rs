@@ -16,7 +16,21 @@ use crate::{Cache, Cached, Engine, Error, Index, Pass};
 /// The cache of a kind that core has no type for.
 pub type Objects = Arc<Cache<DynamicObject>>;
 
-impl Cached for DynamicObject {}
+impl Cached for DynamicObject {
+    fn tidy(&mut self) {
+        drop_nulls(&mut self.data);
+    }
+}
+
+/// As a merge patch does: in maps, but not in what lists hold.
+fn drop_nulls(value: &mut serde_json::Value) {
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|_, field| {
+            drop_nulls(field);
+            !field.is_null()
+        });
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Kinds(Mutex<HashMap<(ApiResource, Option<String>), Objects>>);

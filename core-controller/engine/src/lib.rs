@@ -18,6 +18,7 @@ mod kinds;
 mod leave;
 pub mod meta;
 mod metrics;
+mod pace;
 mod secrets;
 pub mod size;
 mod uninstall;

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
@@ -10,12 +13,27 @@ use tokio::sync::Notify;
 
 /// The reader in a reconcile pass. Whatever is read with it wakes the same object again on change.
 #[derive(Clone, Debug, Default)]
-pub struct Pass(Arc<Notify>);
+pub struct Pass(Arc<Reader>);
+
+#[derive(Debug, Default)]
+struct Reader {
+    woken: Notify,
+    longest_list: AtomicUsize,
+}
 
 impl Pass {
     /// Resolves once something that was read has changed, even if that happened before the call.
     pub async fn changed(&self) {
-        self.0.notified().await;
+        self.0.woken.notified().await;
+    }
+
+    pub(crate) fn note_list(&self, length: usize) {
+        self.0.longest_list.fetch_max(length, Ordering::Relaxed);
+    }
+
+    /// The length of the longest list that was read since this was last asked.
+    pub(crate) fn take_longest_list(&self) -> usize {
+        self.0.longest_list.swap(0, Ordering::Relaxed)
     }
 }
 
@@ -24,7 +42,7 @@ pub(crate) type Unchanged<T> = Box<dyn Fn(Option<&T>) -> bool + Send>;
 
 /// The passes that have read one thing. Each is woken once, and signs up again when it next reads.
 pub(crate) struct Readers<T> {
-    passes: HashMap<usize, Weak<Notify>>,
+    passes: HashMap<usize, Weak<Reader>>,
     /// One test serves all: any pass that saw something else has been woken since.
     unchanged: Option<Unchanged<T>>,
 }
@@ -48,7 +66,7 @@ impl<T> Readers<T> {
     pub(crate) fn wake(&mut self, value: Option<&T>) {
         if !self.unchanged.as_ref().is_some_and(|unchanged| unchanged(value)) {
             let passes = self.passes.drain().filter_map(|(_, pass)| pass.upgrade());
-            passes.for_each(|pass| pass.notify_one());
+            passes.for_each(|pass| pass.woken.notify_one());
         }
     }
 

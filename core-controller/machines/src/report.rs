@@ -15,7 +15,7 @@ use poolwright_engine::{
 use serde::Serialize;
 
 /// A kind whose status has conditions.
-pub(crate) trait Conditioned: Cached + Serialize {
+pub(crate) trait Conditioned: Cached + Serialize + PartialEq {
     fn conditions(&self) -> &[Condition];
 
     fn conditions_mut(&mut self) -> &mut Vec<Condition>;

@@ -35,6 +35,8 @@ pub(super) struct Entry {
     pub(super) drained: bool,
     /// What its drain waits for. Set by the same.
     pub(super) waits_for: Option<String>,
+    /// Stands for all that its member was last described from. Set by the same.
+    pub(super) described: Option<u64>,
 }
 
 impl Entry {

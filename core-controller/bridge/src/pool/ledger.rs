@@ -21,6 +21,8 @@ pub(super) struct Ledger {
     ending: HashSet<InstanceId>,
     /// Those whose deletion has been found to be meant.
     pub(super) asking: HashSet<InstanceId>,
+    /// Each entry's `described` in the last pass.
+    pub(super) described: HashMap<InstanceId, u64>,
     /// Those known to be gone, which a stale list must not bring back.
     gone_at: HashMap<InstanceId, Instant>,
 }

@@ -1,6 +1,10 @@
 //! The member objects, one for each instance, through which a pool's instances get Machines.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -12,6 +16,7 @@ use poolwright_engine::{
     contract, meta,
 };
 use poolwright_proto::InstanceState;
+use prost::Message;
 use serde_json::json;
 
 use super::{entry::Entry, ledger::Ledger, roster::Roster};
@@ -59,9 +64,11 @@ pub(super) async fn sync(
     let (context, started) = (&context, std::time::Instant::now());
     let mut steps = Vec::new();
     for (id, entry) in entries.iter_mut() {
+        entry.described = ledger.described.get(id).copied();
         steps.push(async move {
             let in_time = started.elapsed() < TIME_FOR_WRITES;
-            if in_time { Some(context.step(id, entry).await) } else { None }
+            // Boxed, so that only the steps under way take up room.
+            if in_time { Some(Box::pin(context.step(id, entry)).await) } else { None }
         });
     }
     let outcomes: Vec<_> = stream::iter(steps).buffer_unordered(WRITES_AT_ONCE).collect().await;
@@ -82,6 +89,8 @@ pub(super) async fn sync(
     if !all_written {
         link.job.report.wake_in(Duration::from_secs(1));
     }
+    ledger.described =
+        entries.iter().filter_map(|(id, entry)| Some((id.clone(), entry.described?))).collect();
     entries.iter().filter(|(_, entry)| entry.gone).for_each(|(id, _)| ledger.gone(id));
     Ok(all_written)
 }
@@ -89,7 +98,7 @@ pub(super) async fn sync(
 impl Context<'_> {
     /// Returns when to look again, if no event will say.
     async fn step(&self, id: &InstanceId, entry: &mut Entry) -> Result<Option<Duration>, Error> {
-        let Some(member) = entry.member.clone() else {
+        let Some(mut member) = entry.member.clone() else {
             let lasts =
                 entry.instance.as_ref().is_some_and(|instance| instance.is_live() || instance.held);
             if lasts && !entry.provider_id().is_empty() && !entry.awaits_predecessor {
@@ -109,9 +118,11 @@ impl Context<'_> {
             }
             return Ok(None);
         };
-        let member =
-            self.members.update(&member, |member| self.describe(id, entry, member)).await?;
-        entry.member = Some(member.clone());
+        let basis = self.basis(entry, &member);
+        if entry.described != Some(basis) {
+            member = self.members.update(&member, |it| self.describe(id, entry, it)).await?;
+            (entry.member, entry.described) = (Some(member.clone()), Some(basis));
+        }
 
         if meta::is_deleting(&*member) && (entry.machine.is_some() || !entry.is_asking()) {
             return self.depart(entry).await;
@@ -139,6 +150,21 @@ impl Context<'_> {
             release(self.job, self.members, entry).await?;
         }
         Ok(wait.and_then(|wait| wait.recheck))
+    }
+
+    /// A hash of all that [`Self::describe`] reads and that can change. A member is described
+    /// again only when this does, which keeps a pass over a large pool short.
+    fn basis(&self, entry: &Entry, member: &DynamicObject) -> u64 {
+        let node = entry.node.as_ref().map(|node| (&node.metadata.name, node.kubelet_version()));
+        let mut hasher = DefaultHasher::new();
+        (
+            (&member.metadata.uid, &member.metadata.resource_version),
+            (entry.instance.as_ref().map(Message::encode_to_vec), entry.gone, node),
+            (self.owner.map(|owner| &owner.metadata.name), self.cluster),
+            (self.judged, self.workload.is_some()),
+        )
+            .hash(&mut hasher);
+        hasher.finish()
     }
 
     fn describe(&self, id: &InstanceId, entry: &Entry, member: &mut DynamicObject) {

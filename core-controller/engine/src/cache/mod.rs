@@ -32,6 +32,9 @@ pub trait Cached:
     fn differs_from(&self, _old: &Self) -> bool {
         true
     }
+
+    /// Drops what an edit has left in it that the API server would not store.
+    fn tidy(&mut self) {}
 }
 
 /// The objects of one kind. Reads never reach the API server, and wake the pass on change.
@@ -119,7 +122,9 @@ impl<K: Cached> Cache<K> {
     /// The objects under an index, by name. The pass is woken when any of them changes, joins or
     /// leaves.
     pub fn list(&self, pass: &Pass, index: Index) -> Vec<Arc<K>> {
-        self.store.lock().read_many(pass, index)
+        let found = self.store.lock().read_many(pass, index);
+        pass.note_list(found.len());
+        found
     }
 
     /// One object, with no wake-up.

@@ -183,7 +183,7 @@ impl<K: Cached> Cache<K> {
     }
 }
 
-impl<K: Cached + Serialize> Cache<K> {
+impl<K: Cached + Serialize + PartialEq> Cache<K> {
     /// Creates a named object. If that fails in a way that leaves it open whether the object
     /// exists, the API server is asked, so that a lost reply cannot lead to a second one.
     pub async fn create(&self, object: K) -> Result<Arc<K>, Error> {
@@ -226,12 +226,17 @@ impl<K: Cached + Serialize> Cache<K> {
     }
 }
 
-fn difference<K: Clone + Serialize>(
+fn difference<K: Cached + Serialize + PartialEq>(
     object: &K,
     edit: impl FnOnce(&mut K),
 ) -> Result<Option<Value>, Error> {
     let mut edited = object.clone();
     edit(&mut edited);
+    edited.tidy();
+    // Most edits change nothing, and comparing costs far less than serialising.
+    if edited == *object {
+        return Ok(None);
+    }
     Ok(merge_patch(&serde_json::to_value(object)?, &serde_json::to_value(edited)?))
 }
 
@@ -250,6 +255,16 @@ fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_edit_to_null_removes_a_field_and_is_no_change_where_there_is_none() {
+        let object: kube::api::DynamicObject =
+            serde_json::from_value(json!({"metadata": {}, "status": {"a": 1}})).unwrap();
+        let clear = |field: &str| {
+            difference(&object, |object| object.data["status"][field] = Value::Null).unwrap()
+        };
+        assert_eq!([clear("a"), clear("b")], [Some(json!({"status": {"a": null}})), None]);
+    }
 
     #[test]
     fn a_merge_patch_holds_only_what_changed() {
