@@ -100,6 +100,12 @@ async fn launch(link: &mut Link<'_, '_>, machine: &Machine, inputs: Inputs) -> R
     link.resolve(&inputs).await?;
     let bootstrap = request::bootstrap(link.job, link.job.namespace(), &machine.spec).await?;
     link.create(PoolSpec { bootstrap, ..inputs.spec.clone() }, Some(1), &inputs.spec).await?;
+    // A cloud that shows the instance at once saves a status that would only say "launching".
+    let sight = link.look().await?;
+    if sight.listing.as_ref().is_some_and(|listing| !listing.instances.is_empty()) {
+        return observe(link, &sight).await;
+    }
+    link.look_again_soon();
     Err(Trouble::waiting("InstancePending", "its instance is being launched").into())
 }
 

@@ -9,7 +9,7 @@ use poolwright_engine::{Cache, Cached, Error, Key, meta};
 
 use crate::context::Context;
 
-const AT_ONCE: usize = 16;
+pub(crate) const AT_ONCE: usize = 16;
 /// Keeps a pass short and its status fresh. The writes themselves wake the pass that does the rest.
 pub(crate) const MOST_PER_PASS: usize = 256;
 
@@ -55,6 +55,12 @@ impl Context {
         names.retain(|name| self.machines.peek(&Key::beside(owner, name)).is_none());
         let outcome =
             write(machines.into_iter().map(|machine| self.machines.create(machine))).await;
+        self.tell_created(cache, owner, names);
+        outcome
+    }
+
+    /// Records one Event for those of the Machines that now exist.
+    pub fn tell_created<K: Cached>(&self, cache: &Cache<K>, owner: &K, mut names: Vec<String>) {
         names.retain(|name| self.machines.peek(&Key::beside(owner, name)).is_some());
         if !names.is_empty() {
             self.tell(
@@ -64,7 +70,6 @@ impl Context {
                 format!("created {}", meta::list("Machine", names)),
             );
         }
-        outcome
     }
 
     /// Deletes Machines, and records one Event for them on their owner.

@@ -17,6 +17,7 @@ use poolwright_engine::{Error, Index, Key, Next, Pass, Reconciler, drain::Progre
 
 use self::{clones::Templates, status::Trouble};
 use crate::{
+    bulk,
     context::Context,
     inheritance::Heritage,
     orphaning::Evidence,
@@ -182,8 +183,7 @@ impl Controller {
         if status::creation_obstacle(set, seen).is_none() {
             // While one Machine's clones are refused, another Machine would fare no better.
             seen.templates.supply(context, pass, set, &heritage, &self.machines(pass, set)).await?;
-            self.create(set, &heritage, plan.missing, memory).await?;
-            seen.templates.supply(context, pass, set, &heritage, &self.machines(pass, set)).await?;
+            self.create(pass, set, &seen.templates, &heritage, plan.missing, memory).await?;
         }
         seen.templates.share(context, set, seen.cluster.as_ref()).await?;
         seen.templates.relabel(&heritage, &seen.machines).await?;
@@ -192,24 +192,39 @@ impl Controller {
 
     async fn create(
         &self,
+        pass: &Pass,
         set: &MachineSet,
+        templates: &Templates,
         heritage: &Heritage<'_>,
         count: usize,
         memory: &mut Memory,
     ) -> Result<(), Trouble> {
-        let context = &self.0;
+        let (context, count) = (&self.0, count.min(bulk::MOST_PER_PASS));
         let is_free = |name: &String| context.machines.peek(&Key::beside(set, name)).is_none();
         memory.names.retain(is_free);
         let fresh = std::iter::repeat_with(|| naming::name(set, &naming::random(&mut rand::rng())));
         memory.names.extend(fresh.take(count.saturating_sub(memory.names.len())).filter(is_free));
 
-        let machines =
-            memory.names.iter().take(count).map(|name| clones::machine(set, heritage, name));
-        let outcome = context.create_machines(&context.sets, set, machines.collect()).await;
-        // A refusal is final, and may be about the name.
-        let refused = outcome.as_ref().is_err_and(|error| error.status() == Some(422));
+        let names = Vec::from_iter(memory.names.iter().take(count).cloned());
+        let mut refused = false;
+        // A few at a time, so that none waits long for its clones, and has to write that it does.
+        let batches = async {
+            for batch in names.chunks(bulk::AT_ONCE) {
+                let machines = batch.iter().map(|name| clones::machine(set, heritage, name));
+                let created = bulk::write(machines.map(|it| context.machines.create(it))).await;
+                // A refusal is final, and may be about the name.
+                refused = created.as_ref().is_err_and(|error| error.status() == Some(422));
+                created.map_err(|error| Trouble::creating("MachineCreationFailed", error))?;
+                let made = |name: &String| context.machines.peek(&Key::beside(set, name));
+                let made = Vec::from_iter(batch.iter().filter_map(made));
+                templates.supply(context, pass, set, heritage, &made).await?;
+            }
+            Ok(())
+        };
+        let outcome = batches.await;
         memory.names.retain(|name| !refused && is_free(name));
-        outcome.map_err(|error| Trouble::creating("MachineCreationFailed", error))
+        context.tell_created(&context.sets, set, names);
+        outcome
     }
 
     async fn delete(&self, set: &Arc<MachineSet>, mut seen: Observed) -> Result<Next, Error> {
