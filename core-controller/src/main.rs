@@ -19,6 +19,10 @@ use poolwright_runtime::{error_chain, telemetry::Telemetry};
 
 use crate::{args::Args, error::Result};
 
+/// Objects are trees of small allocations, on which the system's allocator spends a third of our CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     match run(Args::parse()).await {

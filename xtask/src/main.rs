@@ -38,6 +38,13 @@ enum Task {
     },
     /// Install all the tools that the tests and linters need.
     Tools,
+    /// Time core beside upstream Cluster API's and a bare client, on release builds.
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// What to measure; see --help.
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
     /// Start a sandbox in the background and write .sandbox/env.
     Up,
     /// Stop that sandbox.
@@ -58,6 +65,7 @@ fn main() -> ExitCode {
             tools::provide(&[tools::CONTROL_PLANE, tools::CLIENTS, tools::LINTERS].concat())
                 .and_then(|()| python::interpreter().map(drop))
         }
+        Task::Bench { args } => bench(&args),
         Task::Down => background::down(),
         Task::Dist(build) => dist::archive(&build),
         Task::Images(options) => images::build(&options),
@@ -114,4 +122,14 @@ fn test(filter: &[String]) -> Result<()> {
         command.env("RUST_TEST_THREADS", "8");
     }
     run(&mut command)
+}
+
+/// It needs neither cloud provider, and so none of the SDKs.
+fn bench(args: &[String]) -> Result<()> {
+    anyhow::ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, and so needs Linux");
+    tools::provide(tools::CONTROL_PLANE)?;
+    let packages = ["--package=poolwright-core", "--package=poolwright-bench"];
+    run(cargo::command().args(["build", "--release", "--locked"]).args(packages))?;
+    let program = cargo::output_folder()?.with_file_name("release").join("poolwright-bench");
+    shell::hand_over(Command::new(program).args(args))
 }

@@ -38,6 +38,11 @@ impl Scope {
         Self { namespace: namespace.to_owned(), ..self.clone() }
     }
 
+    /// The same view as another user.
+    pub fn through(&self, client: Client) -> Self {
+        Self { client, ..self.clone() }
+    }
+
     /// The namespace's name.
     pub fn namespace(&self) -> &str {
         &self.namespace

@@ -1,0 +1,88 @@
+//! Counts what a step costs: by the kernel's, the API server's and the provider's own records.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use anyhow::{Context, Result};
+use poolwright_sandbox::{Mark, Process};
+
+use crate::measurement::{Cost, Usage};
+use crate::stage::Stage;
+
+/// The unit of the times in `/proc`, on every platform that the sandbox runs on.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+pub(crate) struct Meter<'a> {
+    stage: &'a Stage,
+    mark: Mark,
+    /// By process id, so that one which is started later counts from nothing.
+    cpu_seconds: BTreeMap<u32, f64>,
+    cloud_writes: u64,
+}
+
+impl<'a> Meter<'a> {
+    pub(crate) fn start(stage: &'a Stage) -> Result<Self> {
+        let mut cpu_seconds = BTreeMap::new();
+        for id in stage.sandbox.processes().iter().filter_map(|process| process.id()) {
+            // Sets the peak back to the present size.
+            fs::write(format!("/proc/{id}/clear_refs"), "5")?;
+            cpu_seconds.insert(id, usage(id)?.cpu_seconds);
+        }
+        let mut cloud = stage.cloud.lock();
+        cloud.calls.clear();
+        let cloud_writes = *cloud.writes.borrow();
+        Ok(Self { stage, mark: stage.sandbox.audit().mark(), cpu_seconds, cloud_writes })
+    }
+
+    /// All that a process has used since it started.
+    pub(crate) fn cpu_seconds(process: &Process) -> Result<f64> {
+        let id = process.id().with_context(|| format!("{} is not running", process.name()))?;
+        Ok(usage(id)?.cpu_seconds)
+    }
+
+    pub(crate) fn read(self) -> Result<Cost> {
+        let mut cost = Cost::default();
+        for process in self.stage.sandbox.processes() {
+            let Some(id) = process.id() else { continue };
+            let mut usage = usage(id)?;
+            usage.cpu_seconds -= self.cpu_seconds.get(&id).unwrap_or(&0.0);
+            cost.processes.insert(process.name().to_owned(), usage);
+        }
+        for write in self.stage.sandbox.audit().since(self.mark)? {
+            let refusal = if write.code < 400 { String::new() } else { format!(" {}", write.code) };
+            let name = format!("{} {}{refusal}", write.verb, write.resource);
+            *cost.api_writes.entry(name).or_default() += 1;
+        }
+        let cloud = self.stage.cloud.lock();
+        cost.provider_calls = cloud.calls.clone();
+        cost.cloud_writes = *cloud.writes.borrow() - self.cloud_writes;
+        Ok(cost)
+    }
+}
+
+fn usage(id: u32) -> Result<Usage> {
+    let read = |file| fs::read_to_string(format!("/proc/{id}/{file}"));
+    parse(&read("stat")?, &read("status")?)
+        .with_context(|| format!("cannot make sense of /proc/{id}"))
+}
+
+fn parse(stat: &str, status: &str) -> Option<Usage> {
+    // The name may hold spaces. User and system time are the 12th and 13th fields after it.
+    let mut times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).map(str::parse::<f64>);
+    let ticks = times.next()?.ok()? + times.next()?.ok()?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    let kib: f64 = peak.split_whitespace().next()?.parse().ok()?;
+    Some(Usage { cpu_seconds: ticks / TICKS_PER_SECOND, peak_mib: kib / 1024.0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_is_user_and_system_time_and_memory_is_the_peak() {
+        let stat = "7 (a b) c) S 1 7 7 0 -1 4194560 900 0 3 0 150 25 11 13 20 0 5";
+        let usage = parse(stat, "VmPeak:\t 9999 kB\nVmHWM:\t  3072 kB\nVmRSS:\t 1024 kB").unwrap();
+        assert_eq!((usage.cpu_seconds, usage.peak_mib), (1.75, 3.0));
+    }
+}
