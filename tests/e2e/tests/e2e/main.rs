@@ -14,6 +14,7 @@ mod grpcurl;
 mod joining;
 mod kubectl;
 mod machines;
+mod node_capacity;
 mod observability;
 mod pods;
 mod pool_life;
