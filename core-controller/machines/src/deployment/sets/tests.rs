@@ -15,7 +15,7 @@ fn after(deployment: &MachineDeployment, sets: &[MachineSet], now: i64) -> Vec<M
     let status = json!({"status": {"conditions": [samples::condition("Available", "True", 0)]}});
     let revision = |set: &MachineSet| Revision {
         set: Arc::new(set.clone()),
-        machines: vec![Arc::new(samples::machine(status.clone())); size(set)],
+        machines: (0..size(set)).map(|_| Arc::new(samples::machine(status.clone()))).collect(),
     };
     let revisions: Vec<_> = sets.iter().map(revision).collect();
     let outcome = |action| match action {
