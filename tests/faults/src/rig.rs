@@ -38,9 +38,10 @@ impl Rig {
         Self::with_lease(runs, 300).await
     }
 
-    /// The same with a short lease, for a change of leader.
+    /// The same with a lease short enough to wait out. One that a busy machine cannot renew in time
+    /// would have core start again and again.
     pub(crate) async fn start_for_outages(runs: usize) -> Result<Self> {
-        Self::with_lease(runs, (runs / 4).clamp(6, 18)).await
+        Self::with_lease(runs, runs.clamp(12, 60)).await
     }
 
     async fn with_lease(runs: usize, seconds: usize) -> Result<Self> {
