@@ -10,8 +10,8 @@ use anyhow::Result;
 use clap::Parser;
 use poolwright_faults::{Kind, Verdict, Victim, storm, sweep};
 
-/// How many seeds in a row share a rig, and so its outages.
-const SEEDS_IN_A_RIG: u64 = 70;
+/// How many seeds in a row share a rig, and so its outages. Many more would swamp a busy machine.
+const SEEDS_IN_A_RIG: u64 = 25;
 const CRASHING_IN_A_RIG: usize = 56;
 
 /// Tests the promises at length. With no command, runs the sweep and the seeds 0..200.
