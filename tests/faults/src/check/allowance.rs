@@ -53,6 +53,10 @@ impl Allowance {
         let mut next = Self { since: SystemTime::now(), ..*self };
         match edit {
             Edit::Create(size) | Edit::Scale(size) => {
+                // A pool that grows again while a node drains gives that one its successor at once.
+                if kind.is_pool() && self.least < self.largest_size && size > self.least {
+                    next.surge = self.surge.max(1);
+                }
                 (next.least, next.largest_size) =
                     (self.least.min(size), self.largest_size.max(size));
             }
