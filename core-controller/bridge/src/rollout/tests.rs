@@ -289,6 +289,18 @@ fn a_deleted_machine_and_the_clouds_roll_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn a_held_node_that_is_ready_waits_for_a_successor_though_it_is_not_yet_available() {
+    let warming = |instances| {
+        let snapshot = by_cloud(CloudRefresh::Running, pool(2, instances));
+        with(snapshot, |s| s.instances[0].health = Health::Warming)
+    };
+    check([
+        (warming("a:old,held b:old c:booting"), ""),
+        (warming("a:old,held b:old c"), "drain a"),
+    ]);
+}
+
+#[test]
 fn a_pool_is_deleted_only_when_all_is_drained() {
     let teardown = |s: &mut Snapshot| s.goal = Goal::Teardown;
     check([

@@ -217,7 +217,10 @@ fn release_held<'a>(
         let limit = if instance.outdated { LONGEST_HOLD_IN_A_ROLLOUT } else { LONGEST_HOLD };
         let expiring = matches!(instance.standing, Standing::Held { since } if snapshot.now.duration_since(since) > limit);
         let serves = instance.health == Health::Available;
-        if expiring || (snapshot.nodes_visible && (!serves || serving > min_available)) {
+        // A Node that is ready does its work, even while its Machine has yet to say so.
+        let is_spare =
+            instance.health < Health::Warming || serving - usize::from(serves) >= min_available;
+        if expiring || (snapshot.nodes_visible && is_spare) {
             serving -= usize::from(serves);
             victims.push(instance);
         }
