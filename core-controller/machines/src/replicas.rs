@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use kube::ResourceExt;
 use poolwright_api::{Machine, MachineTemplate, VersionCount};
+pub(crate) use poolwright_engine::contract::needs_remediation;
 use poolwright_engine::{conditions::Finding, drain::Progress, meta};
 
 use crate::report::{self, Conditioned};
@@ -115,11 +116,6 @@ pub(crate) fn machines_ready(machines: &[Arc<Machine>]) -> Finding {
     };
     let message = format!("Machine {}{others} is not ready: {cause}", worst.name_any());
     Finding::new("MachinesReady", false, reason).saying(message)
-}
-
-/// Whether a health check has asked the Machine's owner to replace it.
-pub(crate) fn needs_remediation(machine: &Machine) -> bool {
-    machine.is_not("OwnerRemediated")
 }
 
 pub(crate) fn remediating(machines: &[Arc<Machine>]) -> Finding {

@@ -77,6 +77,7 @@ pub(crate) fn in_order_of_deletion(
             !meta::is_deleting(machine),
             !machine.annotations().contains_key(keys::DELETE_MACHINE_ANNOTATION),
             !machine.is_not("HealthCheckSucceeded"),
+            machine.is("NodeHealthy"),
             machine.is("Ready"),
             machine.is("Available"),
         ]

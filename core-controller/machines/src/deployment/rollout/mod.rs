@@ -104,16 +104,17 @@ fn retire(budget: Budget, room: usize, old: &mut [Group], new: &mut Group) {
 
     // Old Machines that only look dead, as in a partition, also stay until new ones serve.
     let mut surplus = (sizes(old) + new.available()).saturating_sub(floor);
-    let turns: [fn(Member) -> bool; 3] = [|it| it.marked, |it| !it.available, |_| true];
-    for is_due in turns {
-        for group in &mut *old {
-            group.give_up(|_, member| {
-                let goes = surplus > 0 && is_due(member) && can_spare(member);
-                surplus -= usize::from(goes);
-                goes
-            });
-        }
-    }
+    let mut take = |group: &mut Group, is_due: fn(Member) -> bool| {
+        group.give_up(|_, member| {
+            let goes = surplus > 0 && is_due(member) && can_spare(member);
+            surplus -= usize::from(goes);
+            goes
+        });
+    };
+    old.iter_mut().for_each(|group| take(group, |it| it.marked));
+    // The newest first: it may be a bad one, while those of the oldest only look dead.
+    old.iter_mut().rev().for_each(|group| take(group, |it| !it.available));
+    old.iter_mut().for_each(|group| take(group, |_| true));
 }
 
 /// Brings the total size down to `most`. Marked Machines go first; then unavailable ones, from the

@@ -35,6 +35,13 @@ fn machines_that_all_look_dead_are_not_all_deleted() {
 }
 
 #[test]
+fn a_bad_set_in_between_goes_before_an_older_one_that_looks_dead() {
+    let (mut old, mut new) = ([group("u"), group("u")], Group::default());
+    step(Rolling, budget(1, 1, 0), &mut old, &mut new);
+    assert_eq!([old[0].size, old[1].size], [1, 0]);
+}
+
+#[test]
 fn whatever_the_budget_the_last_old_machine_waits_for_a_new_one() {
     assert_eq!(sizes_after(Rolling, budget(3, 1, 3), "aaa", "u"), [1, 1]);
     assert_eq!(sizes_after(Rolling, budget(3, 1, 3), "a", "auu"), [0, 3]);

@@ -45,11 +45,11 @@ pub(super) struct Revision {
 }
 
 impl Revision {
-    fn group(&self) -> Group {
+    fn group(&self, is_available: fn(&Machine) -> bool) -> Group {
         let ordered = scaling::in_order_of_deletion(&self.set, &self.machines);
         let staying = ordered.iter().rev().filter(|machine| !meta::is_deleting(&***machine));
         let member = |machine: &Arc<Machine>| Member {
-            available: machine.is("Available"),
+            available: is_available(machine),
             marked: machine.annotations().contains_key(keys::DELETE_MACHINE_ANNOTATION),
         };
         let members: Vec<_> = staying.map(member).collect();
@@ -97,6 +97,14 @@ pub(super) fn current(
     })
 }
 
+/// An old Machine is not expendable just because calls to its provider fail.
+fn still_serves(machine: &Machine) -> bool {
+    machine.is("Available")
+        || (machine.is("NodeHealthy")
+            && machine.is_not("InfrastructureReady")
+            && !machine.is_not("HealthCheckSucceeded"))
+}
+
 pub(super) fn budget(deployment: &MachineDeployment) -> Budget {
     let rolling = &deployment.spec.rollout.strategy.rolling_update;
     Budget::new(
@@ -132,8 +140,9 @@ pub(super) fn plan(
         .map(|index| &revisions[index])
         .collect();
     let newest = newest.map(|index| &revisions[index]);
-    let mut old_groups: Vec<_> = old.iter().map(|revision| revision.group()).collect();
-    let mut new_group = newest.map(Revision::group).unwrap_or_default();
+    let mut old_groups: Vec<_> = old.iter().map(|revision| revision.group(still_serves)).collect();
+    let mut new_group =
+        newest.map(|revision| revision.group(|it| it.is("Available"))).unwrap_or_default();
     rollout::step(strategy, budget, &mut old_groups, &mut new_group);
 
     let mut actions = Vec::new();

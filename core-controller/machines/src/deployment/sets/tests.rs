@@ -42,6 +42,21 @@ fn upgraded(mut patch: Value) -> MachineDeployment {
 }
 
 #[test]
+fn an_old_machine_with_a_healthy_node_serves_while_its_provider_fails() {
+    let (healthy, failing) = (("NodeHealthy", "True"), ("InfrastructureReady", "False"));
+    for (conditions, expected) in [
+        (&[healthy, failing][..], true),
+        (&[healthy, failing, ("HealthCheckSucceeded", "False")], false),
+        (&[("NodeHealthy", "False"), failing], false),
+        (&[healthy, ("InfrastructureReady", "True"), ("Available", "False")], false),
+    ] {
+        let listed = conditions.iter().map(|(type_, status)| samples::condition(type_, status, 0));
+        let machine = samples::machine(json!({"status": {"conditions": Vec::from_iter(listed)}}));
+        assert_eq!(still_serves(&machine), expected, "{conditions:?}");
+    }
+}
+
+#[test]
 fn labels_annotations_and_timeouts_reach_old_and_new_sets_and_leave_again() {
     let rolling = after(&upgraded(json!({})), &after(&deployment(json!({})), &[], 0), 1);
     let annotations =
