@@ -172,3 +172,16 @@ async fn scale_down_takes_a_machine_whose_mark_the_watch_has_not_delivered() {
         .filter(|it| it["metadata"]["deletionTimestamp"].is_string());
     assert_eq!(Vec::from_iter(deleted.map(|it| &it["metadata"]["name"])), [&name]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_set_makes_nothing_beside_machines_that_the_watch_has_not_delivered() {
+    let (first, engine) = start(Server::default()).await;
+    run_for_a_while(&engine).await;
+
+    let (server, engine) = start(Server::default()).await;
+    for machine in first.lock().all("machines") {
+        server.lock().store("machines", machine.clone());
+    }
+    run_for_a_while(&engine).await;
+    assert_eq!(server.lock().all("machines").len(), 2);
+}

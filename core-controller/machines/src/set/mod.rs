@@ -48,6 +48,8 @@ pub(crate) struct Memory {
     unfinished: bool,
     /// The generation for whose scale-down the Machines have been read from the API server.
     read_afresh_at: Option<i64>,
+    /// A pass has run since the set appeared, or was last paused.
+    under_way: bool,
 }
 
 impl Reconciler for Controller {
@@ -65,8 +67,15 @@ impl Reconciler for Controller {
         let context = &self.0;
         let cluster = ClusterView::get(context, pass, &Key::beside(&*set, &set.spec.cluster_name));
         if owner::is_paused(&*set, cluster.as_ref()) {
+            memory.under_way = false;
             return report::pause(&context.sets, &set).await;
         }
+        let is_short = |size| self.machines(pass, &set).len() < replicas::to_size(size);
+        if !memory.under_way && set.spec.replicas.is_none_or(is_short) {
+            // After a restore, the watch of Machines may have yet to bring those that it had.
+            self.read_afresh(&set).await?;
+        }
+        memory.under_way = true;
         let seen = self.observe(pass, &set, cluster).await;
         if meta::is_deleting(&*set) {
             return self.delete(&set, seen).await;
@@ -112,6 +121,12 @@ impl Controller {
             .and_then(|name| self.0.deployments.view(pass, &Key::beside(set, name), limit)?);
         let templates = Templates::find(&self.0, pass, set).await;
         Observed { cluster, templates, machines: self.machines(pass, set), most_in_flight }
+    }
+
+    async fn read_afresh(&self, set: &MachineSet) -> Result<(), Error> {
+        let key = Key::of(set);
+        let name = keys::label_value(&key.name);
+        self.0.machines.refresh_labelled(&key.namespace, keys::SET_NAME_LABEL, &name).await
     }
 
     fn machines(&self, pass: &Pass, set: &MachineSet) -> Vec<Arc<Machine>> {
@@ -170,11 +185,7 @@ impl Controller {
         if !plan.excess.is_empty() && memory.read_afresh_at != set.metadata.generation {
             // The autoscaler marks a Machine and then lowers the size, and the watch of Machines
             // may be the slower of the two.
-            let (key, label) = (Key::of(&**set), keys::SET_NAME_LABEL);
-            context
-                .machines
-                .refresh_labelled(&key.namespace, label, &keys::label_value(&key.name))
-                .await?;
+            self.read_afresh(set).await?;
             memory.read_afresh_at = set.metadata.generation;
             plan = scaling::plan(set, &self.machines(pass, set), seen.most_in_flight);
         }
