@@ -154,7 +154,7 @@ impl Seen<'_> {
             conditions,
             instances: self.instances,
             problems: self.launch_problem.into_iter().collect(),
-            refresh: self.refresh.map(|latest| latest.0),
+            refresh: self.refresh.map(|latest| latest.refresh),
             ..Default::default()
         }
     }

@@ -41,12 +41,25 @@ fn healthy_percentages(preferences: Option<&RefreshPreferences>) -> (i32, i32) {
     }
 }
 
-pub(super) struct Latest(pub Refresh);
+pub(super) struct Latest {
+    id: String,
+    pub refresh: Refresh,
+}
 
 impl Latest {
     pub fn is_active(&self) -> bool {
-        matches!(self.0.state(), RefreshState::Running | RefreshState::Cancelling)
+        matches!(self.refresh.state(), RefreshState::Running | RefreshState::Cancelling)
     }
+}
+
+/// The revision that a refresh rolls towards, or nothing if we did not start it.
+///
+/// The note is `ID REVISION`. A refresh has no ID before its start, after which we may not get to
+/// write. So the revision of the next one is added beforehand, as a third word.
+fn noted_revision<'a>(note: &'a str, id: &str) -> &'a str {
+    let mut words = note.split(' ');
+    let skipped = if words.next() == Some(id) { 0 } else { 1 };
+    words.nth(skipped).unwrap_or_default()
 }
 
 /// Which instances a refresh is to replace, and which it is to leave.
@@ -94,23 +107,20 @@ impl GroupPool {
             Some(Status::Cancelling | Status::RollbackInProgress) => RefreshState::Cancelling,
             _ => RefreshState::Running,
         };
-        // One that we did not start, or did not get to note, rolls towards who knows what.
-        let ours = group
-            .tag(tags::REFRESH)
-            .split_once(' ')
-            .filter(|(id, _)| found.instance_refresh_id() == Some(id));
-        let revision = ours.map(|(_, revision)| revision.to_owned()).unwrap_or_default();
-        Ok(Some(Latest(Refresh {
+        let id = found.instance_refresh_id.unwrap_or_default();
+        let refresh = Refresh {
             state: state.into(),
-            revision,
+            revision: noted_revision(group.tag(tags::REFRESH), &id).to_owned(),
             message: found.status_reason.unwrap_or_default(),
-        })))
+        };
+        Ok(Some(Latest { id, refresh }))
     }
 
     pub(super) async fn start_refresh(&self, group: &Group) -> Result<(), Error> {
         let aws = &self.call.aws;
         let busy = |why: String| Err(Error::because(Reason::Conflict, why).retry_after(POLL_SOON));
-        match self.latest_refresh(group).await?.map(|latest| latest.0.state()) {
+        let latest = self.latest_refresh(group).await?;
+        match latest.as_ref().map(|latest| latest.refresh.state()) {
             Some(RefreshState::Running) => return Ok(()),
             Some(RefreshState::Cancelling) => {
                 return busy("the last refresh is still stopping".into());
@@ -141,19 +151,20 @@ impl GroupPool {
         let request = aws.autoscaling.start_instance_refresh().auto_scaling_group_name(&self.name);
         let request =
             request.strategy(sdk::RefreshStrategy::Rolling).preferences(preferences.build());
+        let revision = group.tag(tags::REVISION);
+        let note = |text: String| group.retag(aws, tags::Change::set([(tags::REFRESH, &*text)]));
+        let (last, its_revision) = latest.map_or(("none".to_owned(), String::new()), |latest| {
+            (latest.id, latest.refresh.revision)
+        });
+        note(format!("{last} {its_revision} {revision}")).await?;
         let started = aws.write("autoscaling:StartInstanceRefresh", request.send()).await?;
-        let note = format!(
-            "{} {}",
-            started.instance_refresh_id().unwrap_or_default(),
-            group.tag(tags::REVISION)
-        );
-        group.retag(aws, tags::Change::set([(tags::REFRESH, &*note)])).await
+        note(format!("{} {revision}", started.instance_refresh_id().unwrap_or_default())).await
     }
 
     pub(super) async fn cancel_refresh(&self, group: &Group) -> Result<(), Error> {
         let aws = &self.call.aws;
-        if self.latest_refresh(group).await?.is_some_and(|it| it.0.state() == RefreshState::Running)
-        {
+        let latest = self.latest_refresh(group).await?;
+        if latest.is_some_and(|it| it.refresh.state() == RefreshState::Running) {
             let request =
                 aws.autoscaling.cancel_instance_refresh().auto_scaling_group_name(&self.name);
             // An instance may be held for as long as it has no successor, which the next refresh may bring.
@@ -185,6 +196,20 @@ mod tests {
             };
             assert_eq!(healthy_percentages(Some(&asked)), expected);
             assert_eq!(policy(Some(&asked), false).unwrap().max_unavailable, unavailable);
+        }
+    }
+
+    #[test]
+    fn a_note_names_the_revision_of_our_refreshes_and_of_no_other() {
+        for (note, of_first, of_second) in [
+            ("", "", ""),
+            ("first a", "a", ""),
+            ("first a b", "a", "b"),
+            ("first  b", "", "b"),
+            ("none  a", "a", "a"),
+        ] {
+            let revisions = ["first", "second"].map(|id| noted_revision(note, id));
+            assert_eq!(revisions, [of_first, of_second], "{note:?}");
         }
     }
 

@@ -3,6 +3,7 @@
 use poolwright_proto::{
     Instance, InstanceState, ListInstancesResponse, RefreshState, RolloutDriver,
 };
+use poolwright_sim_kit::Effect;
 use serde_json::json;
 
 use crate::world::*;
@@ -70,6 +71,25 @@ async fn a_refresh_launches_first_holds_each_instance_and_spares_those_with_an_o
 
     pool.refresh(&[], false).await.unwrap();
     assert_eq!(world.count("autoscaling:StartInstanceRefresh"), 1);
+}
+
+#[tokio::test]
+async fn a_refresh_whose_start_was_not_answered_still_names_the_revision_it_rolls_towards() {
+    let world = World::new().await;
+    let mut pool = all_outdated(&world, 2).await;
+    for instance_type in ["c5.large", "r5.large"] {
+        let towards = pool.list().await.revision;
+        world.fail_once("autoscaling:StartInstanceRefresh", Effect::LoseReply);
+        pool.refresh(&[], false).await.unwrap_err();
+        pool.edit(json!({"awsLaunchTemplate": {"instanceType": instance_type}}));
+        assert_ne!(pool.apply().await.unwrap().revision, towards);
+
+        let refresh = pool.list().await.refresh.unwrap();
+        assert_eq!((refresh.state(), refresh.revision), (RefreshState::Running, towards));
+        pool.refresh(&[], true).await.unwrap();
+        pool.until("the refresh to stop", |list| state(list) == Some(RefreshState::Cancelled))
+            .await;
+    }
 }
 
 #[tokio::test]
