@@ -16,6 +16,7 @@ use crate::options::Options;
 use crate::ports::free_address;
 use crate::process::{Family, Process};
 use crate::scope::Scope;
+use crate::upstream::AGGREGATE_LABEL;
 use crate::wait::wait;
 
 pub(crate) const INFRASTRUCTURE_GROUP: &str = "infrastructure.cluster.x-k8s.io";
@@ -130,7 +131,7 @@ fn rbac(self_cluster: bool) -> Result<Manifest> {
 
 /// The rights that the chart gives upstream's core in infrastructure mode.
 fn rights_for_upstream() -> Result<Value> {
-    let labels = json!({"cluster.x-k8s.io/aggregate-to-manager": "true"});
+    let labels = json!({AGGREGATE_LABEL: "true"});
     Ok(json!({
         "apiVersion": "rbac.authorization.k8s.io/v1",
         "kind": "ClusterRole",

@@ -18,7 +18,7 @@ use crate::scope::Scope;
 use crate::wait::wait;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
-const AGGREGATE_LABEL: &str = "cluster.x-k8s.io/aggregate-to-manager";
+pub(crate) const AGGREGATE_LABEL: &str = "cluster.x-k8s.io/aggregate-to-manager";
 const AGGREGATED_ROLE: &str = "capi-aggregated-manager-role";
 
 /// One of upstream's managers: its core, or its kubeadm bootstrap provider.
