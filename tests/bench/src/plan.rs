@@ -151,7 +151,7 @@ pub enum Step {
     Rest,
     /// The controller is killed and started, with nothing to do.
     Restart,
-    /// The same, and timed until a Machine that is asked for at once is ready.
+    /// The same, and timed until the provider's call for a Machine that is asked for at once.
     Resume,
     /// The latency from an edit of the size to the provider's call.
     Edit,

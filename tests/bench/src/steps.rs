@@ -100,7 +100,7 @@ impl Stage {
             Step::Restart => self.restart(fleet).await,
             Step::Resume => {
                 self.controller()?.restart()?;
-                timed(async { latency::edit(self, fleet).await.map(drop) }).await
+                latency::edit(self, fleet).await.map(Outcome::Took)
             }
             Step::Edit => latency::edits(self, fleet).await.map(Outcome::Latencies),
             Step::Node => latency::readiness(self, fleet).await.map(Outcome::Latencies),
