@@ -1,24 +1,18 @@
 //! The loop that runs a controller's passes: one task for each object, asleep until it is woken.
 
-use std::{
-    collections::HashMap,
-    panic::AssertUnwindSafe,
-    sync::{Arc, Weak},
-    time::Duration,
-};
+use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use kube::ResourceExt;
-use parking_lot::Mutex;
 use poolwright_api::keys;
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tracing::Instrument;
 
-use crate::{Cache, Cached, Engine, Error, Key, Pass, meta, metrics, pace::Pace};
+use crate::{Cache, Cached, Engine, Error, Key, Pass, lanes::Lanes, meta, metrics, pace::Pace};
 
 /// A pass that takes longer is abandoned and run again.
 const PASS_DEADLINE: Duration = Duration::from_secs(120);
@@ -85,7 +79,7 @@ struct Controller<R: Reconciler> {
     engine: Engine,
     cache: Arc<Cache<R::Object>>,
     reconciler: R,
-    lanes: Mutex<HashMap<Key, Weak<Semaphore>>>,
+    lanes: Lanes<PASSES_PER_CLUSTER>,
 }
 
 impl Engine {
@@ -96,10 +90,10 @@ impl Engine {
             engine: self.clone(),
             cache,
             reconciler,
-            lanes: Mutex::default(),
+            lanes: Lanes::default(),
         });
         let mut tasks = JoinSet::new();
-        let mut running = std::collections::HashSet::new();
+        let mut running = HashSet::new();
         loop {
             let key = tokio::select! {
                 Some(key) = stored.recv() => key,
@@ -165,7 +159,7 @@ impl<R: Reconciler> Controller<R> {
                 }
             }
             let gap = pace.gap(R::GAP, pass.take_longest_list(), ended.elapsed());
-            sleep_until(started + gap).await;
+            let _ = timeout_at(started + gap, pass.urgent().changed()).await;
             // The pass about to start sees whatever changed during the gap.
             let _ = pass.changed().now_or_never();
         }
@@ -201,14 +195,6 @@ impl<R: Reconciler> Controller<R> {
     fn lane(&self, object: &R::Object) -> Arc<Semaphore> {
         let cluster = object.labels().get(keys::CLUSTER_NAME_LABEL);
         let key = cluster.map_or_else(|| Key::of(object), |cluster| Key::beside(object, cluster));
-        let mut lanes = self.lanes.lock();
-        if lanes.len() == lanes.capacity() {
-            lanes.retain(|_, lane| lane.strong_count() > 0);
-        }
-        lanes.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lane = Arc::new(Semaphore::new(PASSES_PER_CLUSTER));
-            lanes.insert(key, Arc::downgrade(&lane));
-            lane
-        })
+        self.lanes.of(key)
     }
 }

@@ -15,6 +15,7 @@ mod engine;
 mod error;
 mod key;
 mod kinds;
+mod lanes;
 mod leave;
 pub mod meta;
 mod metrics;

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     sync::{
-        Arc, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -19,12 +19,19 @@ pub struct Pass(Arc<Reader>);
 struct Reader {
     woken: Notify,
     longest_list: AtomicUsize,
+    urgent: OnceLock<Pass>,
 }
 
 impl Pass {
     /// Resolves once something that was read has changed, even if that happened before the call.
     pub async fn changed(&self) {
         self.0.woken.notified().await;
+    }
+
+    /// The reader for what somebody is waiting on, such as an edit of the size. When something that
+    /// was read with it changes, the next pass does not wait out [`crate::Reconciler::GAP`].
+    pub fn urgent(&self) -> &Self {
+        self.0.urgent.get_or_init(Self::default)
     }
 
     pub(crate) fn note_list(&self, length: usize) {

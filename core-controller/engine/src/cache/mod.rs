@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 pub use self::index::Index;
 use self::{store::Store, watch::Progress};
-use crate::{Error, Key, Pass};
+use crate::{Error, Key, Pass, lanes::Lanes};
 
 /// How long a pass waits for a new watch before it reports it as failing.
 const FIRST_LIST: Duration = Duration::from_secs(30);
@@ -44,6 +44,7 @@ pub struct Cache<K: Cached> {
     store: Arc<Mutex<Store<K>>>,
     progress: tokio::sync::watch::Receiver<Progress>,
     watch: tokio::task::AbortHandle,
+    patching: Lanes<1>,
 }
 
 impl<K: Cached> Drop for Cache<K> {
@@ -60,7 +61,8 @@ impl<K: Cached> Cache<K> {
         let api = Api::all_with(client.clone(), &watch::Scope::new(&kind, namespace));
         let watch =
             tokio::spawn(watch::run(api, K::kind(&kind).into_owned(), store.clone(), report));
-        Arc::new(Self { client, kind, store, progress, watch: watch.abort_handle() })
+        let (watch, patching) = (watch.abort_handle(), Lanes::default());
+        Arc::new(Self { client, kind, store, progress, watch, patching })
     }
 
     /// Waits until the first list is in.

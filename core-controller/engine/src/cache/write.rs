@@ -138,6 +138,12 @@ impl<K: Cached> Cache<K> {
         status: bool,
     ) -> Result<Arc<K>, Error> {
         let key = Key::of(object);
+        // Several controllers write to one object. The later of two would only be refused.
+        let lane = self.patching.of(key.clone());
+        let _turn = lane.acquire().await;
+        if self.store.lock().has_newer(&key, object) {
+            return Err(Error::Stale { kind: self.kind(), key });
+        }
         patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };

@@ -6,7 +6,7 @@ use http::{Method, Request, Response};
 use kube::client::Body;
 use parking_lot::Mutex;
 use poolwright_api::keys;
-use poolwright_engine::{Engine, Key, Mode, Settings};
+use poolwright_engine::{Engine, Error, Key, Mode, Settings};
 use serde_json::{Value, json};
 
 use crate::samples;
@@ -184,4 +184,30 @@ async fn a_restored_set_makes_nothing_beside_machines_that_the_watch_has_not_del
     }
     run_for_a_while(&engine).await;
     assert_eq!(server.lock().all("machines").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn edits_in_a_row_do_not_wait_for_the_gap_between_passes() {
+    let (server, engine) = start(Server::default()).await;
+    let edits = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        for size in 3..6 {
+            let set = engine.sets.peek(&Key::new("ns", "g")).unwrap();
+            engine.sets.update(&set, |set| set.spec.replicas = Some(size)).await.unwrap();
+            // The clock stands still while there is work to do.
+            tokio::time::sleep(Duration::from_millis(1)).await;
+            assert_eq!(server.lock().all("machines").len(), size as usize);
+        }
+    };
+    tokio::join!(run_for_a_while(&engine), edits);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_writes_to_one_version_only_the_first_is_sent() {
+    let (server, engine) = start(Server::default()).await;
+    let (set, before) = (engine.sets.peek(&Key::new("ns", "g")).unwrap(), server.lock().version);
+    let resize = |size| engine.sets.update(&set, move |set| set.spec.replicas = Some(size));
+    let outcomes = tokio::join!(resize(3), resize(4));
+    assert!(matches!(outcomes, (Ok(_), Err(Error::Stale { .. }))), "{outcomes:?}");
+    assert_eq!(server.lock().version, before + 1);
 }

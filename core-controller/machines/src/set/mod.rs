@@ -65,6 +65,7 @@ impl Reconciler for Controller {
         memory: &mut Memory,
     ) -> Result<Next, Error> {
         let context = &self.0;
+        context.sets.view(pass.urgent(), &Key::of(&*set), |set| set.metadata.generation);
         let cluster = ClusterView::get(context, pass, &Key::beside(&*set, &set.spec.cluster_name));
         if owner::is_paused(&*set, cluster.as_ref()) {
             memory.under_way = false;
@@ -210,7 +211,7 @@ impl Controller {
         count: usize,
         memory: &mut Memory,
     ) -> Result<(), Trouble> {
-        let (context, count) = (&self.0, count.min(bulk::MOST_PER_PASS));
+        let context = &self.0;
         let is_free = |name: &String| context.machines.peek(&Key::beside(set, name)).is_none();
         memory.names.retain(is_free);
         let fresh = std::iter::repeat_with(|| naming::name(set, &naming::random(&mut rand::rng())));

@@ -15,8 +15,9 @@ use crate::{
     report::Conditioned,
 };
 
-/// Each is followed by its clones in the same pass, and should not wait long for them.
-const MOST_CREATED_PER_PASS: usize = 64;
+/// The Machines that may be too new to have a status. More would only queue for the API server, and
+/// then each write that it waits.
+const MOST_NEW: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
@@ -65,7 +66,9 @@ pub(super) fn plan(
     let tried = machines
         .iter()
         .any(|machine| machine.annotations().get(REVISION_ANNOTATION) == Some(&current));
-    Plan { missing: missing.min(if tried { MOST_CREATED_PER_PASS } else { 1 }), unhealthy, excess }
+    let new = machines.iter().filter(staying).filter(|machine| machine.status.is_none()).count();
+    let most = if tried { MOST_NEW.saturating_sub(new) } else { 1 };
+    Plan { missing: missing.min(most), unhealthy, excess }
 }
 
 pub(crate) fn in_order_of_deletion(
@@ -168,6 +171,21 @@ mod tests {
     fn a_replacement_waits_until_the_deleted_machine_is_gone() {
         assert_eq!(plan(&set(2, "Random"), &machines(&["a", "deleting"]), None).missing, 0);
         assert_eq!(plan(&set(2, "Random"), &machines(&["a"]), None).missing, 1);
+    }
+
+    #[test]
+    fn one_machine_tries_a_template_and_the_rest_follow_as_the_new_ones_get_a_status() {
+        let set = set(200, "Random");
+        assert_eq!(plan(&set, &[], None).missing, 1);
+        for (new, expected) in [(0, 64), (40, 24), (70, 0)] {
+            let mut machines = machines(&["a"; 100]);
+            for (index, machine) in machines.iter_mut().map(Arc::make_mut).enumerate() {
+                let revision = revision(&set.spec.template.spec);
+                machine.annotations_mut().insert(REVISION_ANNOTATION.to_owned(), revision);
+                machine.status.take_if(|_| index < new);
+            }
+            assert_eq!(plan(&set, &machines, None).missing, expected, "{new} new");
+        }
     }
 
     #[test]
