@@ -2,31 +2,27 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     ResourceExt,
     api::{ApiResource, DynamicObject},
 };
-use poolwright_api::{Condition, keys};
+use poolwright_api::{ObjectReference, keys};
 use poolwright_engine::{
     Engine, Error, Key, Next, Objects, Pass, Reconciler, SecretData,
     conditions::{self, Finding},
     contract, meta,
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::time::Instant;
+use serde_json::json;
 
 use crate::{
     Bridge, FINALIZER, Trouble,
     registry::{Origin, Registration},
+    report::{Report, conditions_of},
     request::{ClusterView, Lookup},
     retain,
-    trouble::{Halt, KUBERNETES_ERROR},
+    trouble::Halt,
 };
-
-const RETRY_KUBERNETES: Duration = Duration::from_secs(5);
 
 /// One of our CRDs.
 pub(crate) struct Served {
@@ -58,6 +54,14 @@ pub(crate) struct Owned<O> {
     pub(crate) paused: bool,
 }
 
+/// An owner that has moved to another API group leaves behind an object of the same kind and name.
+pub(crate) fn refers_to(reference: &ObjectReference, object: &DynamicObject) -> bool {
+    reference.name == object.name_any()
+        && object.types.as_ref().is_some_and(|it| {
+            it.kind == reference.kind && meta::group_of(&it.api_version) == reference.api_group
+        })
+}
+
 /// One pass over one object.
 pub(crate) struct Job<'a> {
     pub(crate) served: &'a Served,
@@ -68,77 +72,6 @@ pub(crate) struct Job<'a> {
     pub(crate) object: Arc<DynamicObject>,
     pub(crate) cluster: Option<ClusterView>,
     pub(crate) report: Report,
-}
-
-/// The status being made.
-pub(crate) struct Report {
-    pub(crate) status: Value,
-    pub(crate) findings: Vec<Finding>,
-    /// `findings` is all that there is to say, so conditions of other types go.
-    pub(crate) complete: bool,
-    /// The first thing that went wrong without stopping the pass.
-    trouble: Option<Trouble>,
-    next: Next,
-}
-
-impl Report {
-    fn of(object: &DynamicObject) -> Self {
-        let status = Some(object.data["status"].clone())
-            .filter(Value::is_object)
-            .unwrap_or_else(|| json!({}));
-        Self { status, findings: Vec::new(), complete: false, trouble: None, next: Next::OnChange }
-    }
-
-    /// Notes a trouble. A failure displaces a mere wait.
-    pub(crate) fn note(&mut self, trouble: impl Into<Trouble>) {
-        let trouble = trouble.into();
-        if trouble.reason == KUBERNETES_ERROR {
-            self.wake_in(RETRY_KUBERNETES);
-        }
-        if self.trouble.as_ref().is_none_or(|first| trouble.is_failure && !first.is_failure) {
-            self.trouble = Some(trouble);
-        }
-    }
-
-    pub(crate) fn wake_in(&mut self, delay: Duration) {
-        self.next = self.next.or(Next::After(delay));
-    }
-
-    pub(crate) fn wake_at(&mut self, moment: Instant) {
-        self.wake_in(moment.saturating_duration_since(Instant::now()));
-    }
-
-    /// Marks the object as having been ready, in both versions of the contract.
-    pub(crate) fn provisioned(&mut self) {
-        self.status["ready"] = json!(true);
-        self.status["initialization"] = json!({"provisioned": true});
-    }
-
-    pub(crate) fn ignored_fields(&mut self, paths: &[String]) {
-        if !paths.is_empty() {
-            let paths: Vec<_> = paths.iter().map(|path| crate::trouble::user_path(path)).collect();
-            let message =
-                format!("these fields are accepted and have no effect: {}", paths.join(", "));
-            self.findings.push(Finding::new("FieldsIgnored", true, "NotActedOn").saying(message));
-        }
-    }
-
-    fn into_status(mut self, generation: Option<i64>) -> Value {
-        let mut conditions = conditions_of(&self.status);
-        conditions.retain(|old| {
-            !self.complete || self.findings.iter().any(|finding| finding.type_ == old.type_)
-        });
-        let now = Timestamp::now();
-        for finding in self.findings {
-            conditions::set(&mut conditions, finding, generation, now);
-        }
-        self.status["conditions"] = json!(conditions);
-        self.status
-    }
-}
-
-pub(crate) fn conditions_of(status: &Value) -> Vec<Condition> {
-    Vec::deserialize(&status["conditions"]).unwrap_or_default()
 }
 
 impl Job<'_> {
@@ -285,5 +218,27 @@ impl<S> Controller<S> {
             cache.update_status(object, |object| object.data["status"] = status).await?;
         }
         saved.map(|_| next)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::from_value;
+
+    use super::*;
+
+    #[test]
+    fn a_reference_must_agree_in_group_kind_and_name() {
+        let object = json!({"apiVersion": "a.io/v1", "kind": "Pool", "metadata": {"name": "web"}});
+        let object = from_value(object).unwrap();
+        for (group, kind, name, expected) in [
+            ("a.io", "Pool", "web", true),
+            ("b.io", "Pool", "web", false),
+            ("a.io", "Set", "web", false),
+            ("a.io", "Pool", "db", false),
+        ] {
+            let reference = json!({"apiGroup": group, "kind": kind, "name": name});
+            assert_eq!(refers_to(&from_value(reference).unwrap(), &object), expected);
+        }
     }
 }

@@ -18,6 +18,7 @@ mod metrics;
 mod pool;
 mod publish;
 mod registry;
+mod report;
 pub mod request;
 mod retain;
 mod rollout;

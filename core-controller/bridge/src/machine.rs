@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kube::{ResourceExt, api::DynamicObject};
+use kube::api::DynamicObject;
 use poolwright_api::Machine;
 use poolwright_engine::{Engine, Key, Pass, contract, meta};
 use poolwright_proto::{Instance, PoolSpec};
@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::{
     FINALIZER, Trouble, departure,
-    job::{Job, Owned, Steward},
+    job::{Job, Owned, Steward, refers_to},
     link::{
         Inputs, Link, Session, Sight, describe_instance, instance_trouble, merge_provider_fields,
     },
@@ -29,7 +29,7 @@ impl Steward for Machines {
         let machine = engine
             .machines
             .get(pass, &Key::beside(object, &meta::owner(object, "Machine")?.name))?;
-        (machine.spec.infrastructure_ref.name == object.name_any()).then(|| Owned {
+        refers_to(&machine.spec.infrastructure_ref, object).then(|| Owned {
             cluster: machine.spec.cluster_name.clone(),
             paused: meta::is_paused(&*machine),
             by: machine,

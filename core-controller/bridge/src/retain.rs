@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use kube::{ResourceExt, api::DynamicObject};
-use poolwright_api::keys;
-use poolwright_engine::{Error, Index, Key, Next, Pass, contract, meta};
+use poolwright_engine::{Error, Key, Next, Pass, meta};
 
 use crate::{
     FINALIZER,
     job::{Served, Steward},
     machine::Machines,
+    pool::members_of,
     registry::Role,
 };
 
@@ -24,12 +24,8 @@ pub(crate) async fn release(
     let (kind, keys): (_, Vec<Key>) = if origin.role == Role::Pool {
         let kind = origin.member_kind();
         let members = engine.objects(pass, &cache.resource().group, &kind, &namespace).await?;
-        let of_this_pool = Index::label(
-            &namespace,
-            contract::MEMBER_OF_LABEL,
-            &keys::label_value(&object.name_any()),
-        );
-        let members = members.map(|members| members.list(pass, of_this_pool)).unwrap_or_default();
+        let members =
+            members.map(|members| members.list(pass, members_of(object))).unwrap_or_default();
         (kind, members.iter().map(|member| Key::of(&**member)).collect())
     } else {
         let owner = Machines::owner(engine, pass, object).map(|owned| Key::of(&*owned.by));

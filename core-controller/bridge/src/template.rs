@@ -8,7 +8,7 @@ use poolwright_engine::{Engine, Index, Pass};
 
 use crate::{
     Trouble,
-    job::{Job, Owned, Steward},
+    job::{Job, Owned, Steward, refers_to},
     link::{Inputs, Resolver, describe_node},
     request,
     trouble::Halt,
@@ -22,11 +22,8 @@ impl Steward for Templates {
     type Memory = Resolver;
 
     fn owner(engine: &Engine, pass: &Pass, object: &DynamicObject) -> Option<Owned<String>> {
-        let refers_here = |set: &Arc<MachineSet>| {
-            let reference = &set.spec.template.spec.infrastructure_ref;
-            reference.name == object.name_any()
-                && object.types.as_ref().is_some_and(|it| it.kind == reference.kind)
-        };
+        let refers_here =
+            |set: &Arc<MachineSet>| refers_to(&set.spec.template.spec.infrastructure_ref, object);
         let sets = engine.sets.list(pass, Index::Namespace(object.namespace()?));
         let set =
             sets.into_iter().filter(refers_here).max_by_key(|set| set.creation_timestamp())?;

@@ -1,5 +1,6 @@
 //! The conversation with a provider about one pool, or one machine, which is a pool of one.
 
+mod applied;
 mod inputs;
 mod pacer;
 mod sight;
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 use poolwright_proto::{self as proto, Error, time::to_timestamp};
 use tokio::time::Instant;
 
+use self::{applied::Applied, pacer::Call};
 pub(crate) use self::{
     inputs::{Inputs, Resolver},
     pacer::{Lane, Pacer},
@@ -19,7 +21,6 @@ pub(crate) use self::{
         describe_instance, describe_node, instance_trouble, keep_core_fields, merge_provider_fields,
     },
 };
-use self::{pacer::Call, writes::Applied};
 use crate::{
     client::{Rpc, Write},
     digest::digest,

@@ -24,10 +24,11 @@ use crate::{
     FINALIZER,
     departure::{self, Wait},
     digest::digest,
-    job::{Job, conditions_of},
+    job::Job,
     link::{Link, describe_instance, instance_trouble, merge_provider_fields},
     listing::InstanceId,
     registry::Role,
+    report::conditions_of,
 };
 
 const WRITES_AT_ONCE: usize = 16;
@@ -102,6 +103,9 @@ impl Context<'_> {
             let lasts =
                 entry.instance.as_ref().is_some_and(|instance| instance.is_live() || instance.held);
             if lasts && !entry.provider_id().is_empty() && !entry.awaits_predecessor {
+                // Its Node may have joined during this pass, and would cost a second write.
+                entry.node =
+                    self.workload.and_then(|it| it.node(self.job.pass, entry.provider_id()));
                 let mut member = DynamicObject::new(
                     &member_name(&self.job.object.name_any(), id),
                     &self.members.resource(),

@@ -7,6 +7,7 @@ mod members;
 mod orphans;
 mod roster;
 mod status;
+mod teardown;
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,15 +19,15 @@ use poolwright_proto::{PoolSpec, PoolState, RefreshState, time::from_timestamp};
 use serde_json::json;
 use tokio::time::Instant;
 
-pub(crate) use self::orphans::Orphans;
 use self::{ledger::Ledger, roster::Roster};
+pub(crate) use self::{orphans::Orphans, roster::members_of};
 use crate::{
-    FINALIZER, Trouble,
-    job::{Job, Owned, Steward},
+    Trouble,
+    job::{Job, Owned, Steward, refers_to},
     link::{Inputs, Link, Session, Sight, describe_node},
     listing::Listing,
     metrics::PoolGauges,
-    request::{self, Record},
+    request,
     rollout::{self, CloudRefresh, Goal, Policy, Snapshot},
     trouble::Halt,
 };
@@ -64,12 +65,7 @@ impl Steward for Pools {
         let pool = engine
             .pools
             .get(pass, &Key::beside(object, &meta::owner(object, "MachinePool")?.name))?;
-        let reference = &pool.spec.template.spec.infrastructure_ref;
-        let refers_here = reference.name == object.name_any()
-            && object.types.as_ref().is_some_and(|it| {
-                it.kind == reference.kind && meta::group_of(&it.api_version) == reference.api_group
-            });
-        refers_here.then(|| Owned {
+        refers_to(&pool.spec.template.spec.infrastructure_ref, object).then(|| Owned {
             cluster: pool.spec.cluster_name.clone(),
             paused: meta::is_paused(&*pool),
             by: pool,
@@ -82,8 +78,9 @@ impl Steward for Pools {
         memory: &mut Memory,
     ) -> Result<(), Halt> {
         let Memory { session, notes } = memory;
+        heed_edits(job, owner.as_deref());
         if job.is_deleting() {
-            return tear_down(job, owner.as_deref(), session, notes).await;
+            return teardown::advance(job, owner.as_deref(), session, notes).await;
         }
         let owner = owner.ok_or_else(|| {
             Trouble::waiting("WaitingForOwner", "no MachinePool refers to it yet")
@@ -122,6 +119,18 @@ impl Steward for Pools {
             }
             None => create(&mut link, &owner, spec, &sight, notes).await,
         }
+    }
+}
+
+/// The cloud should hear of an edit at once, however busy the pool's Machines keep it.
+fn heed_edits(job: &Job<'_>, owner: Option<&MachinePool>) {
+    job.served.cache.view(job.pass.urgent(), &Key::of(&*job.object), |pool| {
+        request::pool_spec(&pool.data["spec"], &[])
+    });
+    if let Some(owner) = owner {
+        job.engine.pools.view(job.pass.urgent(), &Key::of(owner), |pool| {
+            (pool.spec.replicas, pool.spec.template.clone())
+        });
     }
 }
 
@@ -250,41 +259,6 @@ fn goal(job: &mut Job<'_>, owner: &MachinePool, listing: &Listing) -> Goal {
         return Goal::SizedOutside;
     }
     Goal::Size(size.max(0) as usize)
-}
-
-async fn tear_down(
-    job: &mut Job<'_>,
-    owner: Option<&MachinePool>,
-    session: &mut Session,
-    notes: &mut Notes,
-) -> Result<(), Halt> {
-    if !meta::has_finalizer(&*job.object, FINALIZER) || Record::of(&job.object)?.is_none() {
-        return Ok(job.edit(|object| meta::remove_finalizer(object, FINALIZER)).await?);
-    }
-    let no_inputs = Err(Trouble::waiting("Deleting", "it is being deleted"));
-    let mut link = Link::open(job, session, &no_inputs).await?;
-    let sight = link.look().await?;
-    let listing = sight.listing.clone().unwrap_or_default();
-    let mut roster = Roster::read(&mut link, &sight, &mut notes.ledger).await?;
-    members::sync(&mut link, owner, &mut roster, false, &mut notes.ledger).await?;
-    status::list_instances(&mut link, &roster, None).await?;
-
-    let snapshot = snapshot(&link, Goal::Teardown, &roster, &listing, false);
-    let plan = rollout::plan(&snapshot);
-    act::carry_out(&mut link, &plan, &roster, None, notes).await?;
-    // A member whose instance the list lacks, but may yet show, has to be drained like the rest.
-    if !plan.delete_pool || !roster.is_drained() {
-        members::dismiss(&link, &roster.members, roster.unlisted()).await?;
-        return Err(Trouble::waiting(
-            "Deleting",
-            status::waits(&roster).unwrap_or_else(|| "its nodes are being drained".to_owned()),
-        )
-        .into());
-    }
-    notes.ledger.ending(roster.ids());
-    link.delete().await?;
-    members::release_all(link.job, &roster).await?;
-    link.finish().await
 }
 
 fn snapshot(

@@ -98,7 +98,7 @@ impl Roster {
     }
 
     fn add_members(&mut self, job: &Job<'_>) {
-        for member in self.members.list(job.pass, of_this_pool(job)) {
+        for member in self.members.list(job.pass, members_of(&job.object)) {
             let id = member.data["spec"]["instanceID"].as_str().unwrap_or_default();
             let entry = self.entries.entry(id.into()).or_default();
             entry.machine = machine_of(job, &member);
@@ -183,12 +183,10 @@ fn not_served(kind: &str) -> Trouble {
     )
 }
 
-fn of_this_pool(job: &Job<'_>) -> Index {
-    Index::label(
-        job.namespace(),
-        contract::MEMBER_OF_LABEL,
-        &keys::label_value(&job.object.name_any()),
-    )
+/// Where the members of an infrastructure pool are found.
+pub(crate) fn members_of(pool: &DynamicObject) -> Index {
+    let key = Key::of(pool);
+    Index::label(&key.namespace, contract::MEMBER_OF_LABEL, &keys::label_value(&key.name))
 }
 
 fn machine_of(job: &Job<'_>, member: &DynamicObject) -> Option<Arc<Machine>> {

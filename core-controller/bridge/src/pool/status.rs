@@ -9,11 +9,11 @@ use serde_json::json;
 use super::{Notes, act::named, roster::Roster};
 use crate::{
     Trouble,
-    job::conditions_of,
     link::{Link, merge_provider_fields},
     listing::Listing,
     metrics::PoolGauges,
     registry::Role,
+    report::conditions_of,
     rollout::{Candidate, Departure, Health, Plan, Progress, Snapshot, Standing},
 };
 
