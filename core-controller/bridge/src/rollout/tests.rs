@@ -265,6 +265,7 @@ fn the_cloud_rolls_until_its_nodes_fail_to_join_or_the_spec_moves_on() {
         (by_cloud(Failed, pool(2, "a:old b:old")), "Retry"),
         (by_cloud(Running, pool(2, "a:old b:old c:booting")), ""),
         (by_cloud(Running, pool(2, "a:old,held b:old c:unjoined")), "Cancel"),
+        (by_cloud(Running, pool(2, "a:old,held b c:old,unjoined")), "drain c"),
         (by_cloud(Cancelling, pool(2, "a:held b c:old,unjoined")), "drain c"),
         (by_cloud(Cancelling, pool(2, "a:held b c:old,unjoined,drained")), "replace c"),
         (by_cloud(Cancelling, pool(2, "a:held b:old,unjoined c:booting")), ""),
@@ -273,6 +274,25 @@ fn the_cloud_rolls_until_its_nodes_fail_to_join_or_the_spec_moves_on() {
         (by_cloud(Idle, with(pool(2, "a:old b"), |s| s.refresh_abandoned = true)), "Start"),
         (by_cloud(Running, with(pool(2, "a:old b:old"), |s| s.policy.paused = true)), "Cancel"),
     ]);
+}
+
+/// The cloud does nothing while it holds a node, so once all else has settled the next move is ours.
+#[test]
+fn a_held_node_and_the_clouds_roll_never_wait_for_each_other() {
+    use CloudRefresh::*;
+    const KINDS: [&str; 5] = ["", "old", "old,unjoined", "held", "old,held"];
+    for code in 0..KINDS.len().pow(4) {
+        let kind = |place: u32| KINDS[code / KINDS.len().pow(place) % KINDS.len()];
+        let others = (0..4).map(|place| format!(" {place}:{}", kind(place)));
+        let instances = format!("a:old,held{}", String::from_iter(others));
+        for desired in 1..=pool(0, &instances).cloud_size {
+            for refresh in [Idle, Running, Superseded, Cancelling, Failed] {
+                let snapshot = with(pool(desired, &instances), |s| s.cloud_size = desired);
+                let next = actions(&by_cloud(refresh, snapshot));
+                assert_ne!(next, "", "{refresh:?} towards {desired} with {instances}");
+            }
+        }
+    }
 }
 
 #[test]

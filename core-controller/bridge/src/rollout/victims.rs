@@ -5,7 +5,7 @@ use std::iter;
 use jiff::SignedDuration;
 
 use super::{
-    Candidate, CloudRefresh, Departure, Goal, Health, Snapshot, Standing,
+    Candidate, Departure, Goal, Health, Snapshot, Standing,
     line::{Class, Line},
 };
 
@@ -43,7 +43,7 @@ pub(super) fn choose(snapshot: &Snapshot) -> Choice<'_> {
     let replaceable = line.count(|class| !class.keeps);
 
     let active_wanted = if snapshot.refresh.is_active() {
-        if may_roll && snapshot.refresh != CloudRefresh::Running {
+        if may_roll {
             unblock_refresh(snapshot, &mut line, &mut victims);
         }
         desired
@@ -176,8 +176,8 @@ fn long_sick(snapshot: &Snapshot) -> usize {
     sick.filter(|instance| Some(instance.created) < newest_good).count()
 }
 
-/// A refresh cannot end while it holds a node, and that node waits for a successor. If the one
-/// that the refresh launched is outdated and never joined, nobody but us will replace it.
+/// A refresh can neither go on nor end while a node is held, and that node waits for a successor.
+/// If an outdated instance that never joined is in its place, nobody but us will replace that.
 fn unblock_refresh<'a>(snapshot: &Snapshot, line: &mut Line<'a>, victims: &mut Vec<&'a Candidate>) {
     let waiting = snapshot
         .instances
