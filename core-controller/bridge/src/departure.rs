@@ -50,13 +50,14 @@ pub(crate) async fn advance(
 }
 
 /// Deletes the Node of an instance that has ended, unless its Machine is sure to. Upstream's core
-/// leaves the Nodes that it has not drained.
+/// leaves the Nodes that it has not drained, and a Machine without the providerID cannot find its.
 pub(crate) async fn delete_node(
     job: &Job<'_>,
     machine: Option<&Machine>,
     provider_id: &str,
 ) -> Result<(), Error> {
-    let is_machines_job = machine.is_some() && job.engine.settings.mode == Mode::Standalone;
+    let is_machines_job = machine.is_some_and(|it| it.spec.provider_id.is_some())
+        && job.engine.settings.mode == Mode::Standalone;
     if let Some(cluster) = job.cluster.as_ref().filter(|_| !is_machines_job)
         && let Ok(workload) = job.engine.workload(job.pass, &cluster.key).await
         && let Some(node) = workload.node(job.pass, provider_id)

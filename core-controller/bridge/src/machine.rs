@@ -130,11 +130,7 @@ async fn observe(link: &mut Link<'_, '_>, sight: &Sight) -> Result<(), Halt> {
 
     let known = !provider_id(&link.job.object).is_empty();
     match instance {
-        Some(instance) if !known && !instance.provider_id.is_empty() => {
-            link.job
-                .edit(|object| object.data["spec"]["providerID"] = json!(instance.provider_id))
-                .await?;
-        }
+        Some(instance) => keep_provider_id(link.job, instance).await?,
         None if !(known && sight.surely_empty) => {
             link.look_again_soon();
             return match link.job.report.status["instanceState"].as_str() {
@@ -150,10 +146,17 @@ async fn observe(link: &mut Link<'_, '_>, sight: &Sight) -> Result<(), Halt> {
                 .into()),
             };
         }
-        _ => {}
+        None => {}
     }
     describe_instance(&mut link.job.report.status, instance);
     instance_trouble(instance).map_or(Ok(()), |trouble| Err(trouble.into()))
+}
+
+async fn keep_provider_id(job: &mut Job<'_>, instance: &Instance) -> Result<(), Halt> {
+    if provider_id(&job.object).is_empty() && !instance.provider_id.is_empty() {
+        job.edit(|object| object.data["spec"]["providerID"] = json!(instance.provider_id)).await?;
+    }
+    Ok(())
 }
 
 /// Whether a Machine may have let its instance go just before the providerID reached it.
@@ -184,6 +187,7 @@ async fn delete(
         if let Some(instance) =
             listing.iter().flat_map(|listing| &listing.instances).find(|it| it.is_live())
         {
+            keep_provider_id(link.job, instance).await?;
             wait = departure::advance(link.job, None, &instance.provider_id).await?;
         }
     }

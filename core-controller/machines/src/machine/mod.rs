@@ -68,6 +68,12 @@ impl Reconciler for Controller {
         let connection = context.workload(pass, &cluster_key).await;
         let seen = self.observe(pass, &machine, cluster, &connection).await?;
         if meta::is_deleting(&*machine) {
+            // The Node goes last, when only this leads to it. After the release, its absence tells
+            // the bridge that nobody has drained the Node.
+            if !poolwright_engine::contract::is_released(&machine) {
+                machine =
+                    context.machines.update(&machine, |it| copy_provider_id(it, &seen)).await?;
+            }
             let deletion =
                 deletion::Deletion { context, pass, seen: &seen, connection: &connection };
             return deletion.advance(machine, memory).await;
@@ -172,6 +178,7 @@ impl Observed {
 fn complete(machine: &mut Machine, seen: &Observed) {
     meta::add_finalizer(machine, keys::MACHINE_FINALIZER);
     owner::join_cluster(machine, &machine.spec.cluster_name.clone(), seen.cluster.as_ref());
+    copy_provider_id(machine, seen);
     let in_pool = owner::controller_name(machine, "MachinePool").is_some();
     let spec = &mut machine.spec;
     if spec.bootstrap.data_secret_name.is_none() {
@@ -179,12 +186,15 @@ fn complete(machine: &mut Machine, seen: &Observed) {
         spec.bootstrap.data_secret_name =
             config.and_then(contract::data_secret_name).map(str::to_owned);
     }
-    if let Some(id) = seen.infrastructure.active().and_then(contract::provider_id) {
-        spec.provider_id = Some(id.to_owned());
-    }
     let kubelet = seen.node.node().and_then(|node| node.kubelet_version());
     if let Some(version) = kubelet.filter(|version| in_pool && currency::is_version(version)) {
         spec.version = Some(version.to_owned());
+    }
+}
+
+fn copy_provider_id(machine: &mut Machine, seen: &Observed) {
+    if let Some(id) = seen.infrastructure.active().and_then(contract::provider_id) {
+        machine.spec.provider_id = Some(id.to_owned());
     }
 }
 

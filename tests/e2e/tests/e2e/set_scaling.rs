@@ -37,3 +37,27 @@ fn ec2_instances_launch_once_and_leave_within_the_budget() -> Result<()> {
 fn azure_vms_launch_once_and_leave_within_the_budget() -> Result<()> {
     grows_shrinks_and_goes(Cloud::Azure)
 }
+
+#[test]
+fn a_machine_that_is_deleted_before_it_knows_its_instance_leaves_no_node() -> Result<()> {
+    shared(async |t| {
+        let set = t.running_set(Cloud::Aws, 2).await?;
+        let machines = t.machines("MachineSet", &set).await?;
+        let [one, other] = [0, 1].map(|index| machines[index].name());
+        let cluster = machines[0].text("/spec/clusterName");
+        t.patch("Cluster", cluster, json!({"spec": {"paused": true}})).await?;
+        for (kind, name) in [("Machine", one), ("Machine", other), ("AWSMachine", other)] {
+            t.wait_condition(kind, name, "Paused", "True").await?;
+            t.patch(kind, name, json!({"spec": {"providerID": null}})).await?;
+        }
+        t.scale("MachineSet", &set, 0).await?;
+        for name in [one, other] {
+            t.delete("Machine", name).await?;
+        }
+        t.patch("Cluster", cluster, json!({"spec": {"paused": false}})).await?;
+
+        wait("the Machines are gone", async || Ok(t.list("Machine", "").await?.is_empty())).await?;
+        assert_eq!(t.nodes().await?, [Value::Null; 0]);
+        Ok(())
+    })
+}
