@@ -195,7 +195,7 @@ fn old_nodes_that_look_dead_go_no_faster_than_new_ones_come() {
 }
 
 #[test]
-fn a_rollout_that_cannot_go_on_keeps_its_surge_and_still_resizes() {
+fn a_rollout_that_cannot_go_on_keeps_its_surge_and_still_grows() {
     let halts: [fn(&mut Snapshot); 3] =
         [|s| s.judged = false, |s| s.nodes_visible = false, |s| s.policy.paused = true];
     for halt in halts {
@@ -204,9 +204,21 @@ fn a_rollout_that_cannot_go_on_keeps_its_surge_and_still_resizes() {
             (with(pool(2, "a:old b:old c:booting"), halt), ""),
             (with(pool(2, "a:old b:old c"), halt), ""),
             (with(pool(4, "a:old b:old"), halt), "size 4"),
-            (with(pool(1, "a:old b:old"), halt), "drain a"),
         ]);
     }
+}
+
+#[test]
+fn a_scale_in_goes_on_in_a_halted_rollout_but_picks_no_node_unseen() {
+    let blind = |desired, instances| with(pool(desired, instances), |s| s.nodes_visible = false);
+    check([
+        (with(pool(1, "a:old b:old"), |s| s.judged = false), "drain a"),
+        (with(pool(1, "a:old b:old"), |s| s.policy.paused = true), "drain a"),
+        (blind(1, "a:old b:old"), ""),
+        (blind(1, "a b c:marked"), "drain c"),
+        (blind(0, "a b"), "drain ab"),
+        (by_cloud(CloudRefresh::Idle, blind(2, "a:old,held b:old c:old d:old")), ""),
+    ]);
 }
 
 #[test]

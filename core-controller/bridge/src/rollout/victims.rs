@@ -66,7 +66,9 @@ pub(super) fn choose(snapshot: &Snapshot) -> Choice<'_> {
         };
         if snapshot.goal != Goal::SizedOutside {
             let limit = desired + surged + clouds_own_surplus(snapshot);
-            take_while(&mut line, &mut victims, |line| line.count(any) > limit, any);
+            // While all Nodes look alike, our pick could be the only one that works.
+            let allowed = if snapshot.nodes_visible || desired == 0 { any } else { is_chosen };
+            take_while(&mut line, &mut victims, |line| line.count(any) > limit, allowed);
         }
         line.count(any).clamp(desired, desired + surged)
     };
@@ -80,6 +82,10 @@ fn any(_: Class) -> bool {
 
 fn is_available(class: Class) -> bool {
     class.health == Health::Available
+}
+
+fn is_chosen(class: Class) -> bool {
+    class.is_asking() || class.is_marked()
 }
 
 fn is_dud(class: Class) -> bool {

@@ -80,6 +80,8 @@ pub(crate) fn in_order_of_deletion(
             !meta::is_deleting(machine),
             !machine.annotations().contains_key(keys::DELETE_MACHINE_ANNOTATION),
             !machine.is_not("HealthCheckSucceeded"),
+            // All that tells them apart while the workload cluster cannot be seen.
+            has_joined(machine),
             machine.is("NodeHealthy"),
             machine.is("Ready"),
             machine.is("Available"),
@@ -154,6 +156,12 @@ mod tests {
             names(&plan(&set(1, "Newest"), &machines, None).excess),
             ["marked", "sick", "new"]
         );
+    }
+
+    #[test]
+    fn of_machines_that_all_look_unready_those_that_never_joined_go_first() {
+        let machines = machines(&["sick", "sick booting"]);
+        assert_eq!(names(&plan(&set(1, "Oldest"), &machines, None).excess), ["sick booting"]);
     }
 
     #[test]
