@@ -156,7 +156,10 @@ impl GroupPool {
         let (last, its_revision) = latest.map_or(("none".to_owned(), String::new()), |latest| {
             (latest.id, latest.refresh.revision)
         });
-        note(format!("{last} {its_revision} {revision}")).await?;
+        let intent = format!("{last} {its_revision} {revision}");
+        if group.tag(tags::REFRESH) != intent {
+            note(intent).await?;
+        }
         let started = aws.write("autoscaling:StartInstanceRefresh", request.send()).await?;
         note(format!("{} {revision}", started.instance_refresh_id().unwrap_or_default())).await
     }

@@ -93,6 +93,20 @@ async fn a_refresh_whose_start_was_not_answered_still_names_the_revision_it_roll
 }
 
 #[tokio::test]
+async fn a_start_that_is_tried_again_repeats_no_write_that_succeeded() {
+    let world = World::new().await;
+    let pool = all_outdated(&world, 2).await;
+    let tag_writes = async || {
+        let message = "not now".to_owned();
+        let refusal = Effect::Refuse { status: 400, code: "ValidationError".into(), message };
+        world.fail_once("autoscaling:StartInstanceRefresh", refusal);
+        pool.refresh(&[], false).await.unwrap_err();
+        world.count("autoscaling:CreateOrUpdateTags")
+    };
+    assert_eq!(tag_writes().await, tag_writes().await);
+}
+
+#[tokio::test]
 async fn a_cancelled_refresh_replaces_no_more_and_can_be_started_again() {
     let world = World::new().await;
     let pool = all_outdated(&world, 4).await;
