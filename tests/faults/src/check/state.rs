@@ -66,11 +66,11 @@ impl Checker<'_> {
         let alive: BTreeSet<_> = alive.map(|(id, _)| id).collect();
         ensure!(alive.len() == size, "the cloud has {alive:?}, for a size of {size}");
         let hosts = self.0.rig.sandbox.kubelets().running(self.0.name());
-        let serves = |id: &&String| {
-            self.0.tenancies.has(id)
-                && hosts.iter().any(|host| host.provider_id == **id && host.image == image)
-        };
-        ensure!(alive.iter().filter(serves).count() == size, "not all run a Pod on {image}");
+        for id in &alive {
+            let booted = hosts.iter().find(|host| host.provider_id == *id).map(|host| &host.image);
+            ensure!(booted == Some(&image), "{id} runs {booted:?} and not {image}");
+            ensure!(self.0.tenancies.has(id), "{id} runs no Pod");
+        }
 
         let all = |kind: &str| {
             Vec::from_iter(objects.iter().filter(|(of, _)| of == kind).map(|(_, object)| object))

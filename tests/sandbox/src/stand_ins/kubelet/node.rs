@@ -32,19 +32,7 @@ pub(super) async fn run(
     node.annotations_mut().insert(IMAGE_ANNOTATION.to_owned(), host.image.clone());
     node.annotations_mut().insert(TOKEN_ANNOTATION.to_owned(), join.token.clone());
 
-    // A name that an earlier instance's Node still holds is refused until that Node is gone.
-    let uid = loop {
-        if health.has_changed().is_err() {
-            return;
-        }
-        match nodes.create(&PostParams::default(), &node).await {
-            Ok(created) => break created.uid(),
-            Err(kube::Error::Api(status)) if status.is_invalid() => {
-                return eprintln!("{} cannot register: {}", host.provider_id, status.message);
-            }
-            Err(_) => sleep(AGAIN).await,
-        }
-    };
+    let Some(uid) = register(&nodes, &node, || health.has_changed().is_ok()).await else { return };
     if let Some(instance) = kubelets.state.lock().instances.get_mut(&host.provider_id) {
         instance.registered = true;
     }
@@ -66,6 +54,36 @@ pub(super) async fn run(
         }
         let _ = kubelets.recheck_pods.unbounded_send(());
     }
+}
+
+/// Returns the Node's UID, unless the Node is invalid or the instance stops running first.
+async fn register(
+    nodes: &Api<DynamicObject>,
+    node: &DynamicObject,
+    runs: impl Fn() -> bool,
+) -> Option<String> {
+    let mut may_be_stored = false;
+    while runs() {
+        match nodes.create(&PostParams::default(), node).await {
+            Ok(created) => return created.uid(),
+            Err(kube::Error::Api(status)) if status.is_invalid() => {
+                eprintln!("{} cannot register: {}", node.name_any(), status.message);
+                return None;
+            }
+            // A name that an earlier instance's Node still holds is refused until that Node is gone.
+            Err(kube::Error::Api(status)) if status.is_already_exists() => {
+                if may_be_stored
+                    && let Ok(stored) = nodes.get(&node.name_any()).await
+                    && stored.data["spec"]["providerID"] == node.data["spec"]["providerID"]
+                {
+                    return stored.uid();
+                }
+            }
+            Err(_) => may_be_stored = true,
+        }
+        sleep(AGAIN).await;
+    }
+    None
 }
 
 /// Cordons the Node and evicts its Pods until the instance ends.
@@ -148,4 +166,46 @@ fn ready(health: Health) -> Value {
 fn condition(type_: &str, status: &str, reason: &str) -> Value {
     let now = format!("{:.0}", Timestamp::now());
     json!({"type": type_, "status": status, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now})
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use http::{Method, Request, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    /// Three tries against a server that has a Node of `holder`, and fails the first with `code`.
+    async fn registers(code: u16, holder: &'static str) -> Option<String> {
+        let tries = Arc::new(AtomicUsize::new(0));
+        let counter = tries.clone();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let refusal = |code| {
+                let reason = if code == 409 { "AlreadyExists" } else { "Timeout" };
+                (code, json!({"status": "Failure", "code": code, "reason": reason}))
+            };
+            let (code, body) = match *request.method() {
+                Method::POST if counter.fetch_add(1, Ordering::Relaxed) == 0 => refusal(code),
+                Method::POST => refusal(409),
+                _ => (200, json!({"metadata": {"uid": "stored"}, "spec": {"providerID": holder}})),
+            };
+            let answer =
+                Response::builder().status(code).body(Body::from(body.to_string().into_bytes()));
+            async { Ok::<_, Infallible>(answer.unwrap()) }
+        });
+        let resource = ApiResource::erase::<Node>(&());
+        let nodes = Api::all_with(kube::Client::new(server, "default"), &resource);
+        let node = DynamicObject::new("a", &resource).data(json!({"spec": {"providerID": "ours"}}));
+        register(&nodes, &node, || tries.load(Ordering::Relaxed) < 3).await
+    }
+
+    #[tokio::test]
+    async fn a_kubelet_knows_its_node_after_a_lost_answer_and_takes_no_others() {
+        assert_eq!(registers(504, "ours").await.as_deref(), Some("stored"));
+        assert_eq!(registers(504, "theirs").await, None);
+        assert_eq!(registers(409, "ours").await, None, "an earlier instance can have the same ID");
+    }
 }
