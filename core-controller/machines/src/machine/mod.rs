@@ -82,8 +82,7 @@ impl Reconciler for Controller {
         let failure = report::failure(self.act(&mut machine, &seen, &connection).await)?;
         let now = Timestamp::now();
         let due = *memory.described_at.get_or_insert(now) + PACE;
-        let starting = seen.node.node().is_none() && !has_joined(&machine);
-        if starting && failure.is_none() && now < due {
+        if status::is_starting(&machine, &seen) && failure.is_none() && now < due {
             return Ok(report::wake_at(Some(due), now));
         }
         let unchecked = health::has_stale_verdict(context, pass, &machine);

@@ -113,6 +113,13 @@ pub(crate) fn has_joined(machine: &Machine) -> bool {
     machine.status.as_ref().is_some_and(|status| status.node_ref.is_some())
 }
 
+/// Whether a new Machine still lacks its Node or its provider's word, which can come in either order.
+pub(super) fn is_starting(machine: &Machine, seen: &Observed) -> bool {
+    let complete =
+        seen.node.node().is_some() && seen.infrastructure.has_been_ready(Role::Infrastructure);
+    !complete && !has_joined(machine)
+}
+
 pub(crate) fn failure_message(machine: &Machine) -> Option<&str> {
     machine.status.as_ref()?.deprecated.v1beta1.failure_message.as_deref()
 }
@@ -288,6 +295,18 @@ mod tests {
             describe(&mut machine, &seen, None, at(2));
             assert_eq!(machine, before, "a second pass changes nothing");
         }
+    }
+
+    #[test]
+    fn a_machine_is_starting_until_it_has_both_its_node_and_a_ready_instance() {
+        let node = || Sighting::Found(samples::node("True", 0));
+        let new = samples::machine(json!({}));
+        assert!(is_starting(&new, &seen(ready(), Sighting::Absent)));
+        assert!(is_starting(&new, &seen(samples::found(json!({})), node())));
+        assert!(!is_starting(&new, &seen(ready(), node())));
+
+        let joined = samples::machine(json!({"status": {"nodeRef": {"name": "a"}}}));
+        assert!(!is_starting(&joined, &seen(samples::missing(), Sighting::Absent)));
     }
 
     #[test]
