@@ -77,10 +77,15 @@ async fn a_refresh_launches_first_holds_each_instance_and_spares_those_with_an_o
 async fn a_refresh_whose_start_was_not_answered_still_names_the_revision_it_rolls_towards() {
     let world = World::new().await;
     let mut pool = all_outdated(&world, 2).await;
-    for instance_type in ["c5.large", "r5.large"] {
+    for (starts, instance_type) in [(1, "c5.large"), (2, "r5.large")] {
         let towards = pool.list().await.revision;
         world.fail_once("autoscaling:StartInstanceRefresh", Effect::LoseReply);
-        pool.refresh(&[], false).await.unwrap_err();
+        // The provider puts a start off while an instance of the last refresh is still launching.
+        eventually("the start to be sent", async || {
+            pool.refresh(&[], false).await.unwrap_err();
+            (world.count("autoscaling:StartInstanceRefresh") == starts).then_some(())
+        })
+        .await;
         pool.edit(json!({"awsLaunchTemplate": {"instanceType": instance_type}}));
         assert_ne!(pool.apply().await.unwrap().revision, towards);
 
