@@ -203,6 +203,26 @@ async fn edits_in_a_row_do_not_wait_for_the_gap_between_passes() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_set_that_grows_again_first_finds_out_about_a_deletion_whose_reply_was_lost() {
+    let (server, engine) = start(Server::default()).await;
+    let edits = async {
+        tokio::time::sleep(Duration::from_secs(10)).await;
+        server.lock().replies_to_lose = 1;
+        for size in [1, 2] {
+            let set = engine.sets.peek(&Key::new("ns", "g")).unwrap();
+            engine.sets.update(&set, |set| set.spec.replicas = Some(size)).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    tokio::join!(run_for_a_while(&engine), edits);
+    let server = server.lock();
+    let is_deleting = |it: &&Value| it["metadata"]["deletionTimestamp"].is_string();
+    let deleted = server.all("machines").into_iter().find(is_deleting).unwrap();
+    let key = Key::new("ns", deleted["metadata"]["name"].as_str().unwrap());
+    assert!(engine.machines.peek(&key).unwrap().metadata.deletion_timestamp.is_some());
+}
+
+#[tokio::test(start_paused = true)]
 async fn of_two_writes_to_one_version_only_the_first_is_sent() {
     let (server, engine) = start(Server::default()).await;
     let (set, before) = (engine.sets.peek(&Key::new("ns", "g")).unwrap(), server.lock().version);

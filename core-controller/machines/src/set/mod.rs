@@ -50,6 +50,8 @@ pub(crate) struct Memory {
     read_afresh_at: Option<i64>,
     /// A pass has run since the set appeared, or was last paused.
     under_way: bool,
+    /// Deletions were sent and not all were answered. A deployment must not count on those Machines.
+    deletions_in_doubt: bool,
 }
 
 impl Reconciler for Controller {
@@ -72,11 +74,12 @@ impl Reconciler for Controller {
             return report::pause(&context.sets, &set).await;
         }
         let is_short = |size| self.machines(pass, &set).len() < replicas::to_size(size);
-        if !memory.under_way && set.spec.replicas.is_none_or(is_short) {
-            // After a restore, the watch of Machines may have yet to bring those that it had.
+        // After a restore, the watch of Machines may have yet to bring those that it had.
+        let may_lack_some = !memory.under_way && set.spec.replicas.is_none_or(is_short);
+        if may_lack_some || memory.deletions_in_doubt {
             self.read_afresh(&set).await?;
         }
-        memory.under_way = true;
+        (memory.under_way, memory.deletions_in_doubt) = (true, false);
         let seen = self.observe(pass, &set, cluster).await;
         if meta::is_deleting(&*set) {
             return self.delete(&set, seen).await;
@@ -190,8 +193,10 @@ impl Controller {
             memory.read_afresh_at = set.metadata.generation;
             plan = scaling::plan(set, &self.machines(pass, set), seen.most_in_flight);
         }
+        memory.deletions_in_doubt = true;
         context.delete_machines(&context.sets, set, "Remediated", &plan.unhealthy).await?;
         context.delete_machines(&context.sets, set, "ScaledDown", &plan.excess).await?;
+        memory.deletions_in_doubt = false;
         if status::creation_obstacle(set, seen).is_none() {
             // While one Machine's clones are refused, another Machine would fare no better.
             seen.templates.supply(context, pass, set, &heritage, &self.machines(pass, set)).await?;

@@ -13,6 +13,8 @@ pub(super) struct Group {
     /// the one that it would delete first.
     pub members: Vec<Member>,
     pub deleting: usize,
+    /// It has yet to report on its size, and may still be deleting Machines for a smaller one.
+    pub behind: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +71,13 @@ pub(super) fn step(strategy: Strategy, budget: Budget, old: &mut [Group], new: &
     match strategy {
         Strategy::Rolling => {
             let room = budget.ceiling().saturating_sub(total(old, Group::footprint));
+            let kept = new.available();
             resize(new, room);
+            // After a revert, a Machine that its set was told to delete may be going at this moment.
+            let is_in_doubt = |group: &Group| group.behind && group.available() > 0;
+            if new.available() > kept || is_in_doubt(new) || old.iter().any(is_in_doubt) {
+                return;
+            }
             retire(budget, room, old, new);
             shed(old, new, |_, _| budget.ceiling());
         }

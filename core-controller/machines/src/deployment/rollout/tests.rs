@@ -9,7 +9,7 @@ fn group(letters: &str) -> Group {
     let members = letters.chars().filter(|letter| "aum".contains(*letter));
     let members = members.map(|letter| Member { available: letter != 'u', marked: letter == 'm' });
     let deleting = letters.matches('d').count();
-    Group { size: letters.len() - deleting, members: members.collect(), deleting }
+    Group { size: letters.len() - deleting, members: members.collect(), deleting, behind: false }
 }
 
 /// The sizes of two sets after a step, which a second step must leave as they are.
@@ -45,6 +45,22 @@ fn a_bad_set_in_between_goes_before_an_older_one_that_looks_dead() {
 fn whatever_the_budget_the_last_old_machine_waits_for_a_new_one() {
     assert_eq!(sizes_after(Rolling, budget(3, 1, 3), "aaa", "u"), [1, 1]);
     assert_eq!(sizes_after(Rolling, budget(3, 1, 3), "a", "auu"), [0, 3]);
+}
+
+#[test]
+fn a_revert_counts_on_no_machine_that_its_set_may_be_deleting() {
+    let next = |old: Group, mut new: Group| {
+        let mut old = [old];
+        step(Rolling, budget(1, 1, 0), &mut old, &mut new);
+        [old[0].size, new.size]
+    };
+    let behind = || Group { behind: true, ..group("a") };
+    assert_eq!(next(group("a"), Group { size: 0, ..group("a") }), [1, 1]);
+    assert_eq!(next(group("a"), behind()), [1, 1]);
+    assert_eq!(next(behind(), group("a")), [1, 1]);
+    // The set has reported, and its Machine went or was spared.
+    assert_eq!(next(group("a"), group("d-")), [1, 1]);
+    assert_eq!(next(group("a"), group("a")), [0, 1]);
 }
 
 #[test]

@@ -54,7 +54,13 @@ impl Revision {
         };
         let members: Vec<_> = staying.map(member).collect();
         let size = self.set.spec.replicas.filter(|_| !meta::is_deleting(&*self.set));
-        Group { size: to_size(size.unwrap_or(0)), deleting: ordered.len() - members.len(), members }
+        let observed = self.set.status.as_ref().and_then(|status| status.observed_generation);
+        Group {
+            size: to_size(size.unwrap_or(0)),
+            deleting: ordered.len() - members.len(),
+            members,
+            behind: observed < self.set.metadata.generation,
+        }
     }
 
     pub fn number(&self) -> u64 {

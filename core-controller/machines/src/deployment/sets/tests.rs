@@ -57,6 +57,18 @@ fn an_old_machine_with_a_healthy_node_serves_while_its_provider_fails() {
 }
 
 #[test]
+fn a_rollout_takes_its_next_step_when_the_set_has_reported_on_its_size() {
+    let deployment = upgraded(json!({}));
+    let mut sets = after(&deployment, &after(&self::deployment(json!({})), &[], 0), 1);
+    for (observed, expected) in [(1, [2, 1]), (2, [1, 1])] {
+        let patch =
+            json!({"metadata": {"generation": 2}, "status": {"observedGeneration": observed}});
+        sets[1] = samples::patched(json!(sets[1]), patch);
+        assert_eq!(sizes(&after(&deployment, &sets, 2)), expected);
+    }
+}
+
+#[test]
 fn labels_annotations_and_timeouts_reach_old_and_new_sets_and_leave_again() {
     let rolling = after(&upgraded(json!({})), &after(&deployment(json!({})), &[], 0), 1);
     let annotations =
