@@ -145,6 +145,15 @@ impl Fleet {
         counts.fold((0, 0), |(all, ready), it| (all + it.replicas, ready + it.ready_replicas))
     }
 
+    /// Waits until the Cluster's status says the same. It is the last that a change reaches.
+    pub(crate) async fn counted_by_cluster(&self) -> Result<()> {
+        let agrees = |cluster: &Value| {
+            let workers = Counts::deserialize(&cluster["status"]["workers"]).unwrap_or_default();
+            (workers.replicas, workers.ready_replicas) == self.counts()
+        };
+        self.scope.wait_for("Cluster", CLUSTER, "counts its workers", agrees).await.map(drop)
+    }
+
     pub(crate) fn is_gone(&self) -> bool {
         self.groups.is_empty()
     }

@@ -39,7 +39,7 @@ impl Floor {
             Fleet::watch(stage.scope.clone(), Shape { groups: 1, size: 1, ..shape }).await?;
         sample.apply().await?;
         sample.ready().await;
-        stage.quiet().await?;
+        stage.quiet(&sample).await?;
         let only = async |kind: &str| {
             let found = stage.scope.list(kind, "").await?.pop();
             found.with_context(|| format!("core has made no {kind}"))

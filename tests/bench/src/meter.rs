@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use poolwright_sandbox::{Mark, Process};
 
 use crate::measurement::{Cost, Usage};
+use crate::plan::Contender;
 use crate::stage::Stage;
 
 /// The unit of the times in `/proc`, on every platform that the sandbox runs on.
@@ -48,7 +49,12 @@ impl<'a> Meter<'a> {
             usage.cpu_seconds -= self.cpu_seconds.get(&id).unwrap_or(&0.0);
             cost.processes.insert(process.name().to_owned(), usage);
         }
-        for write in self.stage.sandbox.audit().since(self.mark)? {
+        let mut writes = self.stage.sandbox.audit().since(self.mark)?;
+        if self.stage.contender == Contender::Floor {
+            // Core runs beside it, and looks after the fleet that it copies.
+            writes.retain(|write| write.namespace != self.stage.scope.namespace());
+        }
+        for write in writes {
             let refusal = if write.code < 400 { String::new() } else { format!(" {}", write.code) };
             let name = format!("{} {}{refusal}", write.verb, write.resource);
             *cost.api_writes.entry(name).or_default() += 1;

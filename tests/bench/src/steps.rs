@@ -50,7 +50,7 @@ impl Stage {
             };
             let finished = !matches!(outcome, Outcome::Unfinished { .. });
             if finished {
-                timeout(limit, self.quiet()).await.context("its writes do not end")??;
+                timeout(limit, self.quiet(&fleet)).await.context("its writes do not end")??;
             }
             let cost = meter.read()?;
             match &floor {
@@ -146,7 +146,8 @@ impl Stage {
     }
 
     /// Waits until nothing is written any more, so that a step pays for all that it set off.
-    pub(crate) async fn quiet(&self) -> Result<()> {
+    pub(crate) async fn quiet(&self, fleet: &Fleet) -> Result<()> {
+        fleet.counted_by_cluster().await?;
         loop {
             let before = self.sandbox.audit().mark();
             sleep(Duration::from_millis(self.plan.quiet)).await;

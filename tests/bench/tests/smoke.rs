@@ -5,7 +5,8 @@ use clap::Parser;
 use poolwright_bench::{Contender, Measurement, Plan, Stage, Step, Workload};
 
 async fn measure(contender: Contender, workloads: &[Workload]) -> Result<Vec<Measurement>> {
-    let flags = "bench --machines=20 --rest=0 --samples=2 --quiet=300 --write-window=3";
+    // The quiet must outlast each controller's gap between passes, or a write lands a step late.
+    let flags = "bench --machines=20 --rest=0 --samples=2 --quiet=1000 --write-window=3";
     let stage = Stage::start(contender, &Plan::parse_from(flags.split(' '))).await?;
     let mut all = Vec::new();
     for workload in workloads {
