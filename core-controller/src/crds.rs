@@ -25,7 +25,9 @@ const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Crds {
     api: Api<Crd>,
-    wanted: Vec<Crd>,
+    mode: Mode,
+    /// Of the CRDs only these are kept, since their schemas take megabytes.
+    names: Vec<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -38,18 +40,20 @@ enum Step {
 
 impl Crds {
     pub fn new(client: Client, mode: Mode) -> Self {
-        let mut wanted = poolwright_api::crds::all();
-        wanted.retain(|crd| mode == Mode::Standalone || !is_cluster_api(crd));
-        Self { api: Api::all(client), wanted }
+        Self {
+            api: Api::all(client),
+            mode,
+            names: wanted(mode).map(|crd| crd.name_any()).collect(),
+        }
     }
 
     /// Two cores on the same Machines would undo each other's work.
     pub async fn refuse_upstream_core(&self) -> Result<()> {
-        for name in self.wanted.iter().filter(|crd| is_cluster_api(crd)).map(Crd::name_any) {
+        for name in self.names.iter().filter(|name| is_cluster_api(name)) {
             let found =
-                request(&format!("read the CRD {name}"), self.api.get_metadata_opt(&name)).await?;
+                request(&format!("read the CRD {name}"), self.api.get_metadata_opt(name)).await?;
             if found.is_some_and(|found| !is_ours(&found)) {
-                return Err(Error::UpstreamCore(name));
+                return Err(Error::UpstreamCore(name.clone()));
             }
         }
         Ok(())
@@ -57,8 +61,8 @@ impl Crds {
 
     /// Makes every CRD as this version wants it, with conversion going to `webhook`.
     pub async fn install(&self, webhook: Option<&WebhookClientConfig>) -> Result<()> {
-        let installs = self.wanted.iter().map(async |crd| {
-            let wanted = complete(crd.clone(), webhook);
+        let installs = wanted(self.mode).map(async |crd| {
+            let wanted = complete(crd, webhook);
             loop {
                 match self.install_one(&wanted).await {
                     Err(error) if error.is_conflict() => {
@@ -76,7 +80,7 @@ impl Crds {
         let action = format!("install the CRD {name}");
         match plan(wanted.clone(), request(&action, self.api.get_opt(&name)).await?) {
             Step::Keep => return Ok(()),
-            Step::LeaveToOwner if is_cluster_api(wanted) => return Err(Error::UpstreamCore(name)),
+            Step::LeaveToOwner if is_cluster_api(&name) => return Err(Error::UpstreamCore(name)),
             Step::LeaveToOwner => {
                 tracing::warn!(
                     crd = name,
@@ -93,11 +97,11 @@ impl Crds {
 
     /// Waits until the API server serves every kind, whichever replica installs it.
     pub async fn established(&self) -> Result<()> {
-        for name in self.wanted.iter().map(Crd::name_any) {
+        let waits = self.names.iter().map(async |name| {
             let action = format!("read the CRD {name}");
             let served = async {
                 while !is_crd_established()
-                    .matches_object(request(&action, self.api.get_opt(&name)).await?.as_ref())
+                    .matches_object(request(&action, self.api.get_opt(name)).await?.as_ref())
                 {
                     tokio::time::sleep(Duration::from_millis(200)).await;
                 }
@@ -105,14 +109,19 @@ impl Crds {
             };
             tokio::time::timeout(ESTABLISH_TIMEOUT, served)
                 .await
-                .map_err(|_| Error::NotEstablished(name.clone()))??;
-        }
-        Ok(())
+                .map_err(|_| Error::NotEstablished(name.clone()))?
+        });
+        try_join_all(waits).await.map(drop)
     }
 }
 
-fn is_cluster_api(crd: &Crd) -> bool {
-    crd.spec.group == poolwright_api::GROUP
+fn wanted(mode: Mode) -> impl Iterator<Item = Crd> {
+    let all = poolwright_api::crds::all().into_iter();
+    all.filter(move |crd| mode == Mode::Standalone || !is_cluster_api(&crd.name_any()))
+}
+
+fn is_cluster_api(crd_name: &str) -> bool {
+    crd_name.split_once('.').is_some_and(|(_, group)| group == poolwright_api::GROUP)
 }
 
 fn is_ours(crd: &impl ResourceExt) -> bool {
@@ -153,10 +162,8 @@ mod tests {
 
     fn crd(url: &str) -> Crd {
         let webhook = WebhookClientConfig { url: Some(url.into()), ..Default::default() };
-        complete(
-            poolwright_api::crds::all().into_iter().find(is_cluster_api).unwrap(),
-            Some(&webhook),
-        )
+        let converted = wanted(Mode::Standalone).find(|crd| is_cluster_api(&crd.name_any()));
+        complete(converted.unwrap(), Some(&webhook))
     }
 
     #[test]
