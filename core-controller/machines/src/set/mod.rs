@@ -46,12 +46,20 @@ pub(crate) struct Memory {
     names: Vec<String>,
     /// The pass left work undone that no change will wake it for.
     unfinished: bool,
-    /// The generation for whose scale-down the Machines have been read from the API server.
+    doubt: Doubt,
+    /// The set's generation when its Machines were last read from the API server.
     read_afresh_at: Option<i64>,
-    /// A pass has run since the set appeared, or was last paused.
-    under_way: bool,
-    /// Deletions were sent and not all were answered. A deployment must not count on those Machines.
-    deletions_in_doubt: bool,
+}
+
+/// What the cache may not show of a set's Machines, from the least to the most.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Doubt {
+    None,
+    /// The set is new to us or was paused, as in a restore. The watch may have yet to bring some.
+    #[default]
+    Arrivals,
+    /// Not all deletions were answered, and a deployment must not count on those Machines.
+    Deletions,
 }
 
 impl Reconciler for Controller {
@@ -70,16 +78,16 @@ impl Reconciler for Controller {
         context.sets.view(pass.urgent(), &Key::of(&*set), |set| set.metadata.generation);
         let cluster = ClusterView::get(context, pass, &Key::beside(&*set, &set.spec.cluster_name));
         if owner::is_paused(&*set, cluster.as_ref()) {
-            memory.under_way = false;
+            memory.doubt = memory.doubt.max(Doubt::Arrivals);
             return report::pause(&context.sets, &set).await;
         }
         let is_short = |size| self.machines(pass, &set).len() < replicas::to_size(size);
-        // After a restore, the watch of Machines may have yet to bring those that it had.
-        let may_lack_some = !memory.under_way && set.spec.replicas.is_none_or(is_short);
-        if may_lack_some || memory.deletions_in_doubt {
-            self.read_afresh(&set).await?;
+        match memory.doubt {
+            Doubt::None => {}
+            Doubt::Arrivals if !set.spec.replicas.is_none_or(is_short) => {}
+            Doubt::Arrivals | Doubt::Deletions => self.read_afresh(&set, memory).await?,
         }
-        (memory.under_way, memory.deletions_in_doubt) = (true, false);
+        memory.doubt = Doubt::None;
         let seen = self.observe(pass, &set, cluster).await;
         if meta::is_deleting(&*set) {
             return self.delete(&set, seen).await;
@@ -127,10 +135,12 @@ impl Controller {
         Observed { cluster, templates, machines: self.machines(pass, set), most_in_flight }
     }
 
-    async fn read_afresh(&self, set: &MachineSet) -> Result<(), Error> {
+    async fn read_afresh(&self, set: &MachineSet, memory: &mut Memory) -> Result<(), Error> {
         let key = Key::of(set);
         let name = keys::label_value(&key.name);
-        self.0.machines.refresh_labelled(&key.namespace, keys::SET_NAME_LABEL, &name).await
+        self.0.machines.refresh_labelled(&key.namespace, keys::SET_NAME_LABEL, &name).await?;
+        memory.read_afresh_at = set.metadata.generation;
+        Ok(())
     }
 
     fn machines(&self, pass: &Pass, set: &MachineSet) -> Vec<Arc<Machine>> {
@@ -189,14 +199,13 @@ impl Controller {
         if !plan.excess.is_empty() && memory.read_afresh_at != set.metadata.generation {
             // The autoscaler marks a Machine and then lowers the size, and the watch of Machines
             // may be the slower of the two.
-            self.read_afresh(set).await?;
-            memory.read_afresh_at = set.metadata.generation;
+            self.read_afresh(set, memory).await?;
             plan = scaling::plan(set, &self.machines(pass, set), seen.most_in_flight);
         }
-        memory.deletions_in_doubt = true;
+        memory.doubt = Doubt::Deletions;
         context.delete_machines(&context.sets, set, "Remediated", &plan.unhealthy).await?;
         context.delete_machines(&context.sets, set, "ScaledDown", &plan.excess).await?;
-        memory.deletions_in_doubt = false;
+        memory.doubt = Doubt::None;
         if status::creation_obstacle(set, seen).is_none() {
             // While one Machine's clones are refused, another Machine would fare no better.
             seen.templates.supply(context, pass, set, &heritage, &self.machines(pass, set)).await?;
