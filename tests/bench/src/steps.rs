@@ -147,7 +147,10 @@ impl Stage {
 
     /// Waits until nothing is written any more, so that a step pays for all that it set off.
     pub(crate) async fn quiet(&self, fleet: &Fleet) -> Result<()> {
-        fleet.counted_by_cluster().await?;
+        // Upstream's Cluster does not watch MachineSets, and may count them only minutes later.
+        if !self.contender.is_upstream() {
+            fleet.counted_by_cluster().await?;
+        }
         loop {
             let before = self.sandbox.audit().mark();
             sleep(Duration::from_millis(self.plan.quiet)).await;
