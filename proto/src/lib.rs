@@ -30,3 +30,6 @@ pub const MAX_CONFIG_DEPTH: usize = 32;
 
 /// The most instances in a pool.
 pub const MAX_POOL_SIZE: i32 = 10_000;
+
+/// The most pools in a BatchListInstances.
+pub const MAX_BATCH_SIZE: usize = 250;

@@ -30,6 +30,7 @@
 
 mod cloud;
 pub mod config;
+mod deadline;
 mod digest;
 mod lifecycle;
 mod owner;

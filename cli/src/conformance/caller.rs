@@ -176,6 +176,8 @@ calls! {
     "RefreshInstances": refresh_instances(RefreshInstancesRequest) -> RefreshInstancesResponse
         with credentials, not_after;
     "ListInstances": list_instances(ListInstancesRequest) -> ListInstancesResponse with credentials;
+    "BatchListInstances": batch_list_instances(BatchListInstancesRequest)
+        -> BatchListInstancesResponse with credentials;
     "GetProviderInfo": get_provider_info(GetProviderInfoRequest) -> GetProviderInfoResponse;
     "PlanPool": plan_pool(PlanPoolRequest) -> PlanPoolResponse with credentials;
     "CheckCluster": check_cluster(CheckClusterRequest) -> CheckClusterResponse with credentials;

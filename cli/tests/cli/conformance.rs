@@ -77,7 +77,7 @@ async fn the_rust_sample_passes_with_nothing_optional() {
     tokio::spawn(server.run(Toy::default(), kit::CancellationToken::new()));
     let output =
         conformance(&address, "ToyPool", &folder).args(["--settle", "0s"]).output().await.unwrap();
-    assert!(stdout(&output).ends_with("46 passed, 0 failed, 18 skipped\n"), "{}", stdout(&output));
+    assert!(stdout(&output).ends_with("47 passed, 0 failed, 18 skipped\n"), "{}", stdout(&output));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! Runs a [`Provider`] as a gRPC server, from its flags to its shutdown.
 
 mod args;
+mod batch;
 mod check;
 mod layers;
 mod service;

@@ -1,12 +1,13 @@
 //! Joins the generated gRPC service to a [`Provider`].
 
-use std::{future::poll_fn, pin::pin, task::Poll, time::SystemTime};
-
 use poolwright_proto::{pool_provider_server::PoolProvider, *};
-use tonic::{Code, Request, Response, Status};
+use tonic::{Request, Response, Status};
 
-use super::check::{Check, Kinds};
-use crate::{Provider, Result};
+use super::{
+    batch,
+    check::{Check, Kinds},
+};
+use crate::{Provider, Result, deadline::until};
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -38,22 +39,6 @@ impl Service {
     }
 }
 
-/// Runs `work`, and takes no step of it after `limit`.
-async fn until<T>(limit: SystemTime, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut work = pin!(work);
-    let mut alarm =
-        pin!(tokio::time::sleep(limit.duration_since(SystemTime::now()).unwrap_or_default()));
-    poll_fn(|context| {
-        // The clock is read too: a process that was frozen may see its sockets before its timers.
-        if SystemTime::now() >= limit || alarm.as_mut().poll(context).is_ready() {
-            let message = "has passed, so no further write was started; if it keeps passing, compare the clocks";
-            return Poll::Ready(Err(Error::new(Code::DeadlineExceeded, message).at("not_after")));
-        }
-        work.as_mut().poll(context)
-    })
-    .await
-}
-
 #[tonic::async_trait]
 impl PoolProvider for Service {
     async fn create_pool(&self, request: Request<CreatePoolRequest>) -> Answer<CreatePoolResponse> {
@@ -75,6 +60,13 @@ impl PoolProvider for Service {
         self.answer(request, |request| self.provider.list_instances(request)).await
     }
 
+    async fn batch_list_instances(
+        &self,
+        request: Request<BatchListInstancesRequest>,
+    ) -> Answer<BatchListInstancesResponse> {
+        self.answer(request, async |request| Ok(batch::list(&*self.provider, request).await)).await
+    }
+
     async fn refresh_instances(
         &self,
         request: Request<RefreshInstancesRequest>,
@@ -86,7 +78,12 @@ impl PoolProvider for Service {
         &self,
         request: Request<GetProviderInfoRequest>,
     ) -> Answer<GetProviderInfoResponse> {
-        Ok(Response::new(self.provider.get_provider_info(request.into_inner()).await?))
+        let mut info = self.provider.get_provider_info(request.into_inner()).await?;
+        let batches = Capability::BatchListInstances.into();
+        if !info.capabilities.contains(&batches) {
+            info.capabilities.push(batches);
+        }
+        Ok(Response::new(info))
     }
 
     async fn plan_pool(&self, request: Request<PlanPoolRequest>) -> Answer<PlanPoolResponse> {

@@ -1,5 +1,6 @@
 //! A provider on the kit, called over real sockets.
 
+mod batch;
 mod limits;
 mod serving;
 mod stub;

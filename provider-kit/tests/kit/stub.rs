@@ -54,8 +54,19 @@ impl Provider for Stub {
         Ok(Default::default())
     }
 
-    async fn list_instances(&self, _: ListInstancesRequest) -> Result<ListInstancesResponse> {
-        Ok(Default::default())
+    async fn list_instances(&self, request: ListInstancesRequest) -> Result<ListInstancesResponse> {
+        let name = request.pool.unwrap().name;
+        let revision = match name.as_str() {
+            "absent" => return Err(Error::not_found("there is no such pool")),
+            "slow" => std::future::pending().await,
+            "late" => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                name
+            }
+            "large" => "x".repeat(MAX_MESSAGE_BYTES / 3),
+            _ => name,
+        };
+        Ok(ListInstancesResponse { revision, ..Default::default() })
     }
 
     async fn refresh_instances(

@@ -56,6 +56,7 @@ pub fn all() -> impl Iterator<Item = &'static Rule> {
         fields::RULES,
         capacity::RULES,
         notices::RULES,
+        optional::BATCH,
         delete::RULES,
         machine::ONCE,
         errors::SECRETS,

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use poolwright_proto::{
-    Capability, CheckClusterRequest, Cluster, KindType, ListPoolsRequest, Pool, ReferenceType,
-    json, time,
+    BatchListInstancesRequest, Capability, CheckClusterRequest, Cluster, KindType,
+    ListInstancesResponse, ListPoolsRequest, Pool, ReferenceType, json, time,
 };
 use serde_json::Value;
 
@@ -34,6 +34,13 @@ pub const RULES: &[Rule] = rules! {
     "list-pools" (All) => list_pools,
         "ListPools gives a cluster's own pools, in a form that other calls accept.",
         "Filter by installation, namespace and cluster, and fill in `kind` and `place`.";
+};
+
+/// After the rules on what a list says, since a list that is unsteady fails this one too.
+pub const BATCH: &[Rule] = rules! {
+    "batch-list" (All) => batch_list,
+        "BatchListInstances answers as ListInstances does, in the order of the request.",
+        "Give one answer for each pool, and leave the page of an absent pool unset.";
 };
 
 fn claimed(bench: &Bench, capability: Capability) -> Checked {
@@ -193,6 +200,40 @@ async fn list_pools(bench: &mut Bench) -> Checked {
         }
     }
     Ok(())
+}
+
+async fn batch_list(bench: &mut Bench) -> Checked {
+    claimed(bench, Capability::BatchListInstances)?;
+    bench.running(2).await?;
+    let own = bench.subject.pool.clone();
+    let absent = Pool { name: bench.sample.new_pool().name, ..own.clone() };
+    let foreign = Pool { namespace: "conformance-other".to_owned(), ..own.clone() };
+    let pools = vec![absent, foreign, own];
+    let request = BatchListInstancesRequest { pools, ..Default::default() };
+    let (mut batched, mut single) = (None, None);
+    // A pool may change between two reads, and a slow list may be left out.
+    for _ in 0..5 {
+        let answers = bench.call(request.clone()).await?.answers;
+        require!(answers.len() == 3, "3 pools got {} answers", answers.len());
+        require!(answers[0].page.is_none(), "an absent pool has a page");
+        require!(answers[1].page.is_none(), "the pool of another namespace has a page");
+        batched = answers[2].page.as_ref().map(gist);
+        single = Some(gist(&bench.call(bench.subject.list()).await?));
+        if batched == single {
+            break;
+        }
+        bench.caller.pause(bench.caller.timing.poll).await?;
+    }
+    require!(batched.is_some(), "a running pool has no page");
+    require!(batched == single, "a running pool has another page than ListInstances gives");
+    Ok(())
+}
+
+/// A page without what may differ between two lists of a pool that has not changed.
+fn gist(page: &ListInstancesResponse) -> ListInstancesResponse {
+    let mut page = page.clone();
+    page.instances.sort_by(|left, right| left.id.cmp(&right.id));
+    ListInstancesResponse { next_page_token: String::new(), poll_after: None, ..page }
 }
 
 async fn same_named_pools(bench: &mut Bench, cluster: Cluster) -> Checked<Vec<Pool>> {

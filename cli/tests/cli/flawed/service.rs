@@ -53,6 +53,29 @@ impl PoolProvider for Flawed {
         self.cloud.lock().list(request.into_inner()).map(Response::new)
     }
 
+    async fn batch_list_instances(
+        &self,
+        request: Request<BatchListInstancesRequest>,
+    ) -> Answer<BatchListInstancesResponse> {
+        let BatchListInstancesRequest { pools, credentials, .. } = request.into_inner();
+        let answer = |pool| {
+            let (pool, credentials) = (Some(pool), credentials.clone());
+            let request = ListInstancesRequest { pool, credentials, ..Default::default() };
+            let mut page = self.cloud.lock().list(request).ok();
+            if self.flaw == BatchOmitsInstances {
+                page.iter_mut().for_each(|page| page.instances.clear());
+            }
+            BatchAnswer { page }
+        };
+        let mut answers = Vec::from_iter(pools.into_iter().map(answer));
+        match self.flaw {
+            BatchSkipsAbsentPools => answers.retain(|answer| answer.page.is_some()),
+            BatchIsOutOfOrder => answers.reverse(),
+            _ => {}
+        }
+        Ok(BatchListInstancesResponse { answers }.into())
+    }
+
     async fn refresh_instances(
         &self,
         request: Request<RefreshInstancesRequest>,
@@ -88,6 +111,7 @@ impl PoolProvider for Flawed {
                 Capability::CheckCluster,
                 Capability::ListPools,
                 Capability::ClusterAccess,
+                Capability::BatchListInstances,
             ]
             .map(i32::from)
             .into(),

@@ -164,3 +164,10 @@ fn measure<'a>(members: impl Iterator<Item = &'a pbjson_types::Value>) -> (usize
         (depth.max(1 + inner_depth), values + 1 + inner_values)
     })
 }
+
+pub(super) fn max_age(age: Option<poolwright_proto::Duration>) -> Result<()> {
+    match age.is_some_and(|age| age.seconds < 0 || age.nanos < 0) {
+        true => Err(Error::invalid("max_age", "must not be negative")),
+        false => Ok(()),
+    }
+}

@@ -100,10 +100,23 @@ impl Check for ListInstancesRequest {
         if self.page_size < 0 {
             return Err(Error::invalid("page_size", "must not be negative"));
         }
-        if self.max_age.is_some_and(|age| age.seconds < 0 || age.nanos < 0) {
-            return Err(Error::invalid("max_age", "must not be negative"));
+        fields::max_age(self.max_age)
+    }
+}
+
+impl Check for BatchListInstancesRequest {
+    fn check(&mut self, kinds: &Kinds) -> Result<()> {
+        if !(1..=MAX_BATCH_SIZE).contains(&self.pools.len()) {
+            return Err(Error::invalid("pools", format!("must be from 1 to {MAX_BATCH_SIZE}")));
         }
-        Ok(())
+        for (place, pool) in self.pools.iter_mut().enumerate() {
+            let mut checked = Some(std::mem::take(pool));
+            fields::pool(&mut checked, kinds)
+                .map_err(|error| Error::invalid(format!("pools[{place}]"), error.to_string()))?;
+            *pool = checked.unwrap_or_default();
+        }
+        fields::credentials(&mut self.credentials)?;
+        fields::max_age(self.max_age)
     }
 }
 

@@ -18,8 +18,15 @@ use tracing::{Instrument, Span, field::Empty};
 use super::Response;
 
 const WRITES: [&str; 4] = ["CreatePool", "UpdatePool", "DeletePool", "RefreshInstances"];
-const READS: [&str; 6] =
-    ["ListInstances", "GetProviderInfo", "PlanPool", "CheckCluster", "ListPools", "SuggestPool"];
+const READS: [&str; 7] = [
+    "ListInstances",
+    "BatchListInstances",
+    "GetProviderInfo",
+    "PlanPool",
+    "CheckCluster",
+    "ListPools",
+    "SuggestPool",
+];
 
 static CALLS: LazyLock<Family<[(&str, String); 2], Counter>> = LazyLock::new(|| {
     metrics::register(

@@ -204,7 +204,7 @@ fn the_python_sample_conforms_and_its_pool_scales_in_and_rolls_with_drains() -> 
         let provider = start_python(t, &python).await?;
         assert_eq!(
             provider.conformance(t, "InventoryPool").await?,
-            "44 passed, 0 failed, 20 skipped"
+            "44 passed, 0 failed, 21 skipped"
         );
         provider.with_hosts(t, life_of_an_inventory_pool(t, &provider)).await
     })
@@ -243,10 +243,10 @@ fn the_go_sample_conforms_and_serves_a_machine_set() -> Result<()> {
         let mut command = Command::new(program);
         command.arg("--cloud").arg(folder.join("cloud"));
         let provider = Running::start(t, "go", command, folder.join("cloud")).await?;
-        assert_eq!(provider.conformance(t, "VMDirPool").await?, "51 passed, 0 failed, 13 skipped");
+        assert_eq!(provider.conformance(t, "VMDirPool").await?, "51 passed, 0 failed, 14 skipped");
         assert_eq!(
             provider.conformance(t, "VMDirMachine").await?,
-            "34 passed, 0 failed, 30 skipped"
+            "34 passed, 0 failed, 31 skipped"
         );
 
         let life = async {

@@ -76,6 +76,13 @@ impl Tamper for ListInstancesResponse {
     }
 }
 
+impl Tamper for BatchListInstancesResponse {
+    fn tamper(&mut self, bug: Bug) -> Option<Result<(), Status>> {
+        self.answers.iter_mut().find_map(|answer| answer.page.as_mut()?.tamper(bug))
+    }
+}
+
+impl Tamper for BatchListInstancesRequest {}
 impl Tamper for CheckClusterRequest {}
 impl Tamper for CheckClusterResponse {}
 impl Tamper for CreatePoolResponse {}

@@ -80,6 +80,7 @@ relay! {
     delete_pool(DeletePoolRequest) -> DeletePoolResponse, true, |it| namespace(&it.pool);
     refresh_instances(RefreshInstancesRequest) -> RefreshInstancesResponse, true, |it| namespace(&it.pool);
     list_instances(ListInstancesRequest) -> ListInstancesResponse, false, |it| namespace(&it.pool);
+    batch_list_instances(BatchListInstancesRequest) -> BatchListInstancesResponse, false, |it| Some(&it.pools.first()?.namespace);
     plan_pool(PlanPoolRequest) -> PlanPoolResponse, false, |it| namespace(&it.pool);
     check_cluster(CheckClusterRequest) -> CheckClusterResponse, false, |_| None;
     get_provider_info(GetProviderInfoRequest) -> GetProviderInfoResponse, false, |_| None;
