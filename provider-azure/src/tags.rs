@@ -29,6 +29,8 @@ const HOLD: &str = "poolwright.dev_hold-size-until";
 /// The most tags that a user may add. Azure allows 50 on a resource, and the provider needs the
 /// rest.
 const MAX_USER_TAGS: usize = 36;
+/// How many tags [`Tags::wanted`] adds to the user's.
+const STANDARD_TAGS: usize = 4;
 pub const MAX_VALUE: usize = 256;
 
 /// A resource's tags. Azure ignores the case of their names.
@@ -60,7 +62,7 @@ impl Tags {
         tags.set(&format!("kubernetes.io_cluster_{cluster}"), "owned");
         tags.set(&format!("sigs.k8s.io_cluster-api-provider-azure_cluster_{cluster}"), "owned");
         tags.set("sigs.k8s.io_cluster-api-provider-azure_role", "node");
-        let limit = tags.0.len() + MAX_USER_TAGS;
+        let limit = STANDARD_TAGS + MAX_USER_TAGS;
 
         for (field, layer) in layers {
             for (key, value) in layer {
@@ -91,6 +93,11 @@ impl Tags {
             }
         }
         Ok(tags)
+    }
+
+    /// Whether these tags of a spec take all the room that users have.
+    pub fn is_full(&self) -> bool {
+        self.0.len() >= STANDARD_TAGS + MAX_USER_TAGS
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {

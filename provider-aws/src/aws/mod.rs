@@ -19,7 +19,7 @@ use self::recent::RecentWrites;
 pub(crate) use self::{
     failure::{Failure, Tolerate, remedy_for_absence, with_code},
     identity::IdentityChain,
-    pace::Pacers,
+    pace::{MACHINE_READS, Pacers},
     recent::{LONGEST_LAG, READ_LAG},
     selection::Selection,
 };
@@ -46,8 +46,8 @@ pub(crate) struct Aws {
     pub s3: aws_sdk_s3::Client,
     pub ssm: aws_sdk_ssm::Client,
     pub recent: RecentWrites,
+    pub pacers: Arc<Pacers>,
     config: SdkConfig,
-    pacers: Arc<Pacers>,
 }
 
 impl Aws {

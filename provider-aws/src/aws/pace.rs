@@ -7,6 +7,8 @@ use poolwright_proto::Error;
 use poolwright_provider_kit::Pacer;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// The share of DescribeInstances that single machines may use to find their instances.
+pub(crate) const MACHINE_READS: &str = "machine reads";
 
 /// The pacers of one account in one region.
 pub(crate) struct Pacers {
@@ -20,12 +22,20 @@ impl Pacers {
     }
 
     pub async fn acquire(&self, action: &'static str) -> Result<(), Error> {
+        self.of(action).acquire(LONGEST_WAIT).await
+    }
+
+    /// Fails if so many calls of `action` are waiting that another would be turned away.
+    pub fn check(&self, action: &'static str) -> Result<(), Error> {
+        self.of(action).check(LONGEST_WAIT)
+    }
+
+    fn of(&self, action: &'static str) -> Arc<Pacer> {
         let new = || {
             let (per_second, burst) = limit(action);
             Arc::new(Pacer::new(f64::from(per_second * self.factor), burst * self.factor))
         };
-        let pacer = self.by_action.lock().entry(action).or_insert_with(new).clone();
-        pacer.acquire(LONGEST_WAIT).await
+        self.by_action.lock().entry(action).or_insert_with(new).clone()
     }
 }
 
@@ -33,6 +43,7 @@ impl Pacers {
 fn limit(action: &str) -> (u32, u32) {
     match action {
         "ec2:RunInstances" => (2, 5),
+        MACHINE_READS => (4, 20),
         "ec2:TerminateInstances" | "ec2:CreateLaunchTemplateVersion" => (5, 100),
         _ if action.starts_with("ec2:") && !action.contains(":Describe") => (5, 50),
         _ => (20, 100),

@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, time::SystemTime};
 
-use aws_sdk_ec2::types::{self as ec2, InstanceLifecycleType, InstanceStateName};
+use aws_sdk_ec2::{
+    operation::describe_instances::builders::DescribeInstancesFluentBuilder,
+    types::{self as ec2, InstanceLifecycleType, InstanceStateName},
+};
 use poolwright_proto::{Address, Instance, InstanceState, time};
 
 use crate::{
@@ -48,12 +51,31 @@ pub(crate) enum Power {
 
 impl Ec2Instance {
     pub async fn describe(aws: &Aws, which: &Selection) -> Result<Vec<Self>, Failure> {
-        let request = aws.ec2.describe_instances().set_instance_ids(which.ids());
-        let request = request.set_filters(which.filters()).set_max_results(which.page_size(1000));
+        let request = Self::request(aws, which);
         let page = |token| request.clone().set_next_token(token).send();
         let found =
             aws.pages("ec2:DescribeInstances", page, |it| (it.reservations, it.next_token)).await?;
-        Ok(found.into_iter().filter_map(|it| it.instances).flatten().map(Self::from).collect())
+        Ok(Self::all_in(found))
+    }
+
+    /// The same, if EC2 answers in one page. A list of many can lose an entry between pages.
+    pub async fn describe_at_once(
+        aws: &Aws,
+        which: &Selection,
+    ) -> Result<Option<Vec<Self>>, Failure> {
+        let request = Self::request(aws, which);
+        let page = aws.read("ec2:DescribeInstances", || request.clone().send()).await?;
+        let is_whole = page.next_token.is_none_or(|next| next.is_empty());
+        Ok(is_whole.then(|| Self::all_in(page.reservations.unwrap_or_default())))
+    }
+
+    fn request(aws: &Aws, which: &Selection) -> DescribeInstancesFluentBuilder {
+        let request = aws.ec2.describe_instances().set_instance_ids(which.ids());
+        request.set_filters(which.filters()).set_max_results(which.page_size(1000))
+    }
+
+    fn all_in(reservations: Vec<ec2::Reservation>) -> Vec<Self> {
+        reservations.into_iter().filter_map(|it| it.instances).flatten().map(Self::from).collect()
     }
 
     /// The live instances that have a cluster's tag, whoever launched them.

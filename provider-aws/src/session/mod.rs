@@ -5,6 +5,7 @@ mod channels;
 mod hook_audits;
 mod inventory;
 mod lookups;
+mod machine_reads;
 mod notices;
 mod shortages;
 
@@ -18,6 +19,7 @@ use self::{
     hook_audits::HookAudits,
     inventory::Inventory,
     lookups::{Lookup, Lookups},
+    machine_reads::MachineReads,
     notices::NoticeReads,
     shortages::Shortages,
 };
@@ -28,6 +30,7 @@ pub(crate) struct Session {
     aws: Aws,
     inventory: Inventory,
     lookups: Lookups,
+    machine_reads: MachineReads,
     channels: Channels,
     notices: NoticeReads,
     pub shortages: Shortages,
@@ -47,6 +50,7 @@ impl Session {
             aws,
             inventory: Inventory::default(),
             lookups: Lookups::default(),
+            machine_reads: MachineReads::default(),
             channels: Channels::default(),
             notices: NoticeReads::default(),
             shortages: Shortages::default(),

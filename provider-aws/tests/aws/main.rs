@@ -14,6 +14,7 @@ mod group_subnets;
 mod ignition;
 mod image_channels;
 mod images;
+mod limits;
 mod machine;
 mod moto;
 mod nodegroup;

@@ -36,6 +36,15 @@ pub fn poll_after(reads_left: Option<u32>, pages: u32) -> Duration {
     Duration::from_secs(seconds.into())
 }
 
+/// How long a scale set of so many `pages` must not be listed, so that a write can still read it.
+///
+/// From four pages on, even a caller's polls at rest outrun the refill, which comes once a minute.
+/// Azure would then throttle, and so hold back every pool of the subscription.
+pub fn rest_after(reads_left: Option<u32>, pages: u32) -> Duration {
+    let lacking = reads_left.filter(|_| pages >= 4).map(|left| (2 * pages).saturating_sub(left));
+    Duration::from_secs(60) * lacking.unwrap_or(0).div_ceil(10)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -48,6 +57,15 @@ mod tests {
             headroom.note(&HeaderMap::from_iter([(name, value.parse().unwrap())]));
         }
         assert_eq!(headroom.left(), Some(35));
+    }
+
+    #[test]
+    fn only_a_large_scale_set_that_is_short_of_reads_rests() {
+        for (left, pages, minutes) in
+            [(Some(0), 3, 0), (None, 10, 0), (Some(20), 10, 0), (Some(7), 4, 1), (Some(0), 10, 2)]
+        {
+            assert_eq!(rest_after(left, pages).as_secs(), 60 * minutes, "{left:?} {pages}");
+        }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Azure Resource Manager, as one identity sees one resource group.
 
+mod budget;
 mod compute;
 pub mod error;
 pub mod headroom;
@@ -13,7 +14,7 @@ use poolwright_provider_kit::{Error, Pacer, Result, SharedRead, cloud_call};
 
 pub use self::compute::{Accepted, Operation, Precondition};
 pub use self::plain::Attachment;
-use self::{error::ArmError, transport::Transport};
+use self::{budget::Budgets, error::ArmError, transport::Transport};
 use crate::{
     cloud::Cloud,
     credentials::Logins,
@@ -27,6 +28,8 @@ pub struct Connector {
     http: reqwest::Client,
     logins: Logins,
     pacers: SharedRead<(Cloud, String), Pacer>,
+    /// By subscription and login.
+    budgets: SharedRead<((Cloud, String), String), Budgets>,
 }
 
 impl Connector {
@@ -42,7 +45,8 @@ impl Connector {
         }
         let http = http.build()?;
         let logins = Logins::new(options.clone(), http.clone());
-        Ok(Self { options, http, logins, pacers: SharedRead::new(1024) })
+        let (pacers, budgets) = (SharedRead::new(1024), SharedRead::new(1024));
+        Ok(Self { options, http, logins, pacers, budgets })
     }
 
     /// Checks that the credentials may be used. They log in with the first request.
@@ -60,10 +64,15 @@ impl Connector {
         // Azure's limits differ by resource and by subscription, so only its answers set the pace.
         let unlimited = || async { Ok(Pacer::new(f64::INFINITY, 1)) };
         let subscription = (cloud, group.subscription.as_str().to_lowercase());
+        let endpoint = self.options.resource_manager(cloud)?;
+        let login = self.logins.get(cloud, credentials).await?;
+        let spender = (subscription.clone(), login.fingerprint().to_owned());
+        let unspent = || async { Ok(Budgets::new()) };
         let transport = Transport {
             http: self.http.clone(),
-            endpoint: self.options.resource_manager(cloud)?,
-            login: self.logins.get(cloud, credentials).await?,
+            endpoint,
+            login,
+            budgets: self.budgets.get(spender, Duration::MAX, unspent).await?,
             pacer: self.pacers.get(subscription, Duration::MAX, unlimited).await?,
             headroom: Default::default(),
         };

@@ -18,6 +18,7 @@ use serde_json::Value;
 use url::Url;
 
 use super::{
+    budget::Budgets,
     error::{ArmError, Refusal},
     headroom::Headroom,
 };
@@ -37,6 +38,7 @@ pub struct Transport {
     pub login: Arc<Login>,
     /// Shared by the whole subscription, so that one `Retry-After` holds back all its pools.
     pub pacer: Arc<Pacer>,
+    pub budgets: Arc<Budgets>,
     pub headroom: Headroom,
 }
 
@@ -77,6 +79,8 @@ impl Transport {
             .into());
         }
         let token = self.login.token().await?;
+        let budget = self.budgets.of(&method);
+        budget.spend().await?;
         self.pacer.acquire(LONGEST_WAIT).await?;
 
         let mut request = self.http.request(method.clone(), url.clone()).bearer_auth(token);
@@ -92,6 +96,7 @@ impl Transport {
         let body = response.bytes().await.map_err(unanswered)?;
         tracing::debug!(%method, path = url.path(), status = status.as_u16(), "called Azure");
 
+        budget.note(&headers);
         if method == Method::GET {
             self.headroom.note(&headers);
         }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use poolwright_provider_kit::{Owner, Result, SharedRead};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::vm::Provisioning;
 use crate::{
@@ -12,6 +13,9 @@ use crate::{
     json::{items, text},
     tags::Tags,
 };
+
+/// A sweep waits this long, so that the machines that end together share its lists.
+const GATHERING: Duration = Duration::from_millis(300);
 
 pub struct Attachments(SharedRead<ReadKey, Vec<Attached>>);
 
@@ -71,10 +75,11 @@ impl Attachments {
     ///
     /// Azure deletes most of it with the VM, but not if the VM was adopted, or was never made.
     pub async fn sweep(&self, arm: &Arm, owner: &Owner) -> Result<Vec<String>> {
-        let mut remaining = Vec::new();
+        let (asked, mut remaining) = (Instant::now(), Vec::new());
+        tokio::time::sleep(GATHERING).await;
         for kind in Attachment::ALL {
             // Listing disks is costly, and they are much older than their VM's end.
-            let max_age = Duration::from_secs((kind == Attachment::Disk).into());
+            let max_age = asked.elapsed() + Duration::from_secs((kind == Attachment::Disk).into());
             let all = self.list(arm, kind, max_age).await?;
             for left in all.iter().filter(|it| it.tags.is_owned_by(owner)) {
                 if left.provisioning != Provisioning::Deleting && !left.in_use {

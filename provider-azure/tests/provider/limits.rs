@@ -46,6 +46,54 @@ async fn machines_at_rest_share_three_lists() {
 }
 
 #[tokio::test]
+async fn a_batch_of_250_machines_is_answered_from_three_lists() {
+    let azure = Azure::start().await;
+    let mut machines: Vec<_> =
+        (0..250).map(|number| azure.machine(&format!("m{number}"), json!({}))).collect();
+    for some in machines.chunks_mut(25) {
+        futures::future::join_all(some.iter_mut().map(|machine| machine.create(1))).await;
+    }
+
+    let before = calls(&azure);
+    let pools = machines.iter().map(|machine| machine.pool.clone()).collect();
+    let max_age = Some(time::to_duration(Duration::from_secs(7)));
+    let request = BatchListInstancesRequest { pools, max_age, ..Default::default() };
+    let batch = azure.client.clone().batch_list_instances(request).await.unwrap().into_inner();
+    let pages = batch.answers.iter().filter_map(|answer| answer.page.as_ref());
+    assert_eq!(pages.filter(|page| states(page) == [InstanceState::Running]).count(), 250);
+    assert_eq!(calls(&azure) - before, 3 * 3, "each list has three pages");
+}
+
+#[tokio::test]
+async fn a_burst_of_reads_slows_down_before_azure_has_to_throttle_it() {
+    let azure = Azure::in_real_time().await;
+    let read = async |reader| {
+        for number in 0..20 {
+            let absent = azure.machine(&format!("m{reader}-{number}"), json!({}));
+            assert_eq!(
+                absent.list().await.unwrap_err().code,
+                poolwright_provider_kit::Code::NotFound
+            );
+        }
+    };
+    // Its answers tell the provider how many reads are left.
+    azure.pool("web", json!({})).plan().await.unwrap();
+    futures::future::join_all((0..16).map(read)).await;
+}
+
+#[tokio::test]
+async fn polls_of_a_large_pool_leave_reads_for_a_write_and_hold_back_no_other_pool() {
+    let azure = Azure::in_real_time().await;
+    let [mut large, mut other] = ["large", "other"].map(|name| azure.pool(name, json!({})));
+    large.try_create(500, false).await.unwrap();
+    let throttled = until("a list to be refused", async || large.list().await.err()).await;
+    assert_eq!(throttled.reason, Reason::Throttled);
+
+    other.try_create(0, false).await.unwrap();
+    large.try_update(UpdatePoolRequest::default()).await.unwrap();
+}
+
+#[tokio::test]
 async fn retry_after_holds_back_every_pool_of_the_subscription() {
     let azure = Azure::in_real_time().await;
     let [mut greedy, other] = ["greedy", "other"].map(|name| azure.pool(name, json!({})));
@@ -102,4 +150,25 @@ async fn polling_slows_down_before_azure_has_to_throttle_it() {
     }
     waits.dedup();
     assert_eq!((waits.first(), waits.last()), (Some(&1), Some(&10)));
+}
+
+#[tokio::test]
+async fn a_pool_whose_tags_leave_no_room_for_the_providers_is_refused() {
+    let azure = Azure::start().await;
+    let image = json!({"publisher": "Canonical", "offer": "ubuntu-24_04-lts", "sku": "server", "version": "latest"});
+    let latest = json!({"template": {"image": {"marketplace": image}}});
+    let fallback = json!({"fallback": {"vmSizes": ["Standard_D4s_v3"]}});
+    for (count, config, fits) in [
+        (36, with_role(READER), true),
+        (36, merged(fallback.clone(), latest.clone()), true),
+        (35, merged(with_role(READER), fallback.clone()), true),
+        (36, merged(with_role(READER), fallback), false),
+        (36, merged(with_role(READER), latest), false),
+    ] {
+        let tags = serde_json::Map::from_iter((0..count).map(|n| (format!("t{n}"), json!("x"))));
+        let pool = azure.pool("web", merged(config, json!({"additionalTags": tags})));
+        let field = pool.plan().await.err().map(|error| error.field.unwrap());
+        let expected = (!fits).then_some("spec.config.additionalTags");
+        assert_eq!(field.as_deref(), expected, "{}", pool.config);
+    }
 }

@@ -147,7 +147,7 @@ impl Shared {
             true => {
                 self.throttle.lock().admit(client, &request.method, &request.id, route.policy)?
             }
-            false => None,
+            false => Vec::new(),
         };
         let mut cloud = self.cloud.lock();
         if let Some(permissions) = cloud.permissions.get(client) {
@@ -160,9 +160,7 @@ impl Shared {
                 }
                 None => route.handle(&mut cloud, request)?,
             };
-        reply
-            .headers
-            .extend(remaining.map(|remaining| ("x-ms-ratelimit-remaining-resource", remaining)));
+        reply.headers.extend(remaining);
         Ok(reply)
     }
 }

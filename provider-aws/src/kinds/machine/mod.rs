@@ -6,19 +6,24 @@ mod in_place;
 mod run;
 mod wanted;
 
+use std::time::Duration;
+
 use poolwright_proto::*;
-use poolwright_provider_kit::{Lifecycle, Result, async_trait, image_max_age};
+use poolwright_provider_kit::{Lifecycle, Result, async_trait, image_max_age, max_age};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
-    aws::{Failure, READ_LAG, Selection, Tolerate},
+    aws::{Failure, READ_LAG, Tolerate},
     call::{self, Call, POLL_SOON},
     config::MachineConfig,
     launch::IgnitionStore,
     resources::{Ec2Instance, ImageRecord, Power, recent_shortages},
     tags,
 };
+
+/// A list that must be newer than this is not worth a read of the whole region.
+const SHORTEST_SHARED_AGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Machine {
     call: Call,
@@ -47,8 +52,7 @@ impl Machine {
 
     /// The owner's instances that EC2 still lists, read now.
     async fn owned(&self) -> Result<Vec<Ec2Instance>> {
-        let owned = Selection::matching(&format!("tag:{}", tags::OWNER), [&self.call.owner]);
-        let owned = Ec2Instance::describe(&self.call.aws, &owned).await?;
+        let owned = self.call.aws.instances_now(&self.call.owner).await?;
         self.note_seen(&owned);
         Ok(owned)
     }
@@ -95,6 +99,8 @@ impl Machine {
 #[async_trait]
 impl Lifecycle for Machine {
     async fn create(&self, request: &CreatePoolRequest) -> Result<Resolved> {
+        // A machine that has to wait for its launch spends no reads meanwhile.
+        self.call.aws.pacers.check("ec2:RunInstances")?;
         let _writing = self.call.writing();
         // Each choice has its own token, so only a read shows what an earlier process launched.
         let fallback = self.spec.as_ref().map(|(_, config)| &config.fallback);
@@ -147,9 +153,12 @@ impl Lifecycle for Machine {
     }
 
     async fn list(&self, request: &ListInstancesRequest) -> Result<ListInstancesResponse> {
-        let shared = self.call.aws.instances(self.call.max_age(request)).await?;
-        let mut owned: Vec<_> = shared.owned_by(&self.call.owner).cloned().collect();
-        self.note_seen(&owned);
+        let mut owned = Vec::new();
+        if max_age(request) >= SHORTEST_SHARED_AGE {
+            let shared = self.call.aws.instances(self.call.max_age(request)).await?;
+            owned.extend(shared.owned_by(&self.call.owner).cloned());
+            self.note_seen(&owned);
+        }
         // A list of many can lose an entry between pages, so absence is asked for again.
         if owned.iter().all(|instance| instance.power == Power::Terminated) {
             owned = self.owned().await?;

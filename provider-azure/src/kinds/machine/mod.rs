@@ -142,20 +142,24 @@ impl Lifecycle for Machines {
 
     async fn delete(&self, request: &DeletePoolRequest) -> Result<DeletePoolResponse> {
         let call = self.open(&request.pool, &request.credentials).await?;
+        let (is_going, pause) = self.observer.is_going(&call).await;
+        if is_going {
+            return Ok(kit::deletion_progress(vec![what(&call.place)], pause));
+        }
         let remaining = match owned(&call).await? {
             Some(machine) => {
                 end(&self.context, &call, &machine).await.map(|()| vec![what(&call.place)])?
             }
             None => self.context.attachments.sweep(&call.arm, &call.owner).await?,
         };
-        Ok(kit::deletion_progress(remaining, poll_after(call.arm.reads_left(), 1)))
+        Ok(kit::deletion_progress(remaining, pause.max(poll_after(call.arm.reads_left(), 1))))
     }
 
     async fn list(&self, request: &ListInstancesRequest) -> Result<ListInstancesResponse> {
         let call = self.open(&request.pool, &request.credentials).await?;
         let observed =
             self.observer.observe(&call, &self.context.attachments, kit::max_age(request)).await?;
-        let Observed { machine, addresses, reads_left } =
+        let Observed { machine, addresses, pause } =
             observed.ok_or_else(|| absent(&what(&call.place)))?;
 
         let mut response = machine.report(&call.place, addresses);
@@ -175,8 +179,7 @@ impl Lifecycle for Machines {
             let principal = machine.principal.as_deref();
             self.context.roles.report(&call.arm, &machine.vm.tags, principal, &mut response).await;
         }
-        response.poll_after =
-            machine.vm.is_moving().then(|| time::to_duration(poll_after(reads_left, 1)));
+        response.poll_after = machine.vm.is_moving().then(|| time::to_duration(pause));
         Ok(response)
     }
 }

@@ -1,5 +1,5 @@
-//! Remembers each scale set's last write, and how long its counts have disagreed. Losing this in a
-//! restart costs only a longer wait, or the detail of an error.
+//! Remembers each scale set's last write, how long its counts have disagreed, and when it may be
+//! listed. Losing this in a restart costs only a longer wait, or the detail of an error.
 
 use std::{
     collections::HashMap,
@@ -29,6 +29,8 @@ struct Recalled {
     mismatch: Option<((i32, i32), Instant)>,
     /// Since when each VM has been seen to be deleting.
     deleting: HashMap<String, Instant>,
+    /// Before this, a list would take the reads that a write needs.
+    rests_until: Option<Instant>,
 }
 
 impl<K: Hash + Eq> Memory<K> {
@@ -42,6 +44,16 @@ impl<K: Hash + Eq> Memory<K> {
 
     pub fn last_operation(&self, key: K) -> Option<Operation> {
         self.with(key, |recalled| recalled.operation.clone())
+    }
+
+    pub fn rest_until(&self, key: K, end: Instant) {
+        self.with(key, |recalled| recalled.rests_until = Some(end));
+    }
+
+    /// How much longer the scale set should not be listed.
+    pub fn rest_left(&self, key: K, now: Instant) -> Option<Duration> {
+        let end = self.with(key, |recalled| recalled.rests_until);
+        end.filter(|end| *end > now).map(|end| end - now)
     }
 
     /// Notes a read of a scale set, and fills in what only time can tell: whether it has

@@ -48,9 +48,6 @@ use crate::{
     tags::{self, Tags},
 };
 
-/// The fewest VMs that Azure is taken to put on a page.
-const VMS_PER_PAGE: usize = 100;
-
 #[derive(Clone)]
 pub struct ScaleSets {
     context: Arc<Context>,
@@ -253,7 +250,7 @@ impl Lifecycle for ScaleSets {
         response.refresh = self.refreshes.latest(&call, set);
         let is_refreshing =
             response.refresh.as_ref().is_some_and(|it| it.state() == RefreshState::Running);
-        let pages = set.vms.len().div_ceil(VMS_PER_PAGE).max(1) as u32;
+        let pages = observe::pages(set);
         response.poll_after = (is_refreshing || report::is_moving(set))
             .then(|| time::to_duration(poll_after(*reads_left, pages)));
         Ok(response)

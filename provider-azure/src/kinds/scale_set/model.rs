@@ -18,7 +18,7 @@ use crate::{
     },
     json::{fingerprint, text, without_nulls},
     launch::{Launch, lockout::Lockout},
-    resources::image_reference::image_name,
+    resources::image_reference::{floats, image_name},
     role::Role,
     tags::{self, Marks, Tags},
 };
@@ -94,6 +94,12 @@ impl Model {
             },
         }));
         let (role, choices) = (Role::of(&launch)?, Choices::default());
+        // The role and the choices each take a tag, and there is one to spare.
+        let has_choices = !launch.fallback_sizes.is_empty() || floats(&launch.image.reference);
+        if role.id().is_some() && has_choices && launch.tags.is_full() {
+            let message = "there is room for 35 tags, with the cluster's, beside a role and a fallback or an image of latest; remove one";
+            launch.objection = Some(Error::invalid(format!("{CONFIG}.additionalTags"), message));
+        }
         Ok(Self { role, launch, body, settings, choices, refusals: 0, stated })
     }
 

@@ -2,15 +2,19 @@
 
 use std::time::Instant;
 
-use poolwright_provider_kit::Result;
+use poolwright_proto::Reason;
+use poolwright_provider_kit::{Error, Result};
 
 use super::{ScaleSets, found::ScaleSet, key};
 use crate::{
-    arm::error::Fault,
+    arm::{error::Fault, headroom::rest_after},
     call::Call,
     config::pool::Mode,
     resources::vm::{self, Provisioning, Vm},
 };
+
+/// The fewest VMs that Azure is taken to put on a page.
+const VMS_PER_PAGE: usize = 100;
 
 pub struct Observed {
     pub set: ScaleSet,
@@ -22,6 +26,10 @@ pub struct Observed {
 impl ScaleSets {
     pub(super) async fn observe(&self, call: &Call) -> Result<Option<Observed>> {
         let Some(set) = owned(call).await? else { return Ok(None) };
+        if let Some(rest) = self.memory.rest_left(key(call), Instant::now()) {
+            let message = "waiting for Azure's limit on lists of a scale set of this size";
+            return Err(Error::because(Reason::Throttled, message).retry_after(rest));
+        }
         let Some(set) = self.with_vms(call, set).await? else { return Ok(None) };
         let fault = self.fault_of(call, &set).await;
         Ok(Some(Observed { set, fault, reads_left: call.arm.reads_left() }))
@@ -61,8 +69,15 @@ impl ScaleSets {
             set.body["sku"]["capacity"] = later.body["sku"]["capacity"].clone();
         }
         self.memory.note_read(key(call), &mut set, Instant::now());
+        self.memory
+            .rest_until(key(call), Instant::now() + rest_after(arm.reads_left(), pages(&set)));
         Ok(Some(set))
     }
+}
+
+/// How many reads a list of its VMs costs.
+pub fn pages(set: &ScaleSet) -> u32 {
+    set.vms.len().div_ceil(VMS_PER_PAGE).max(1) as u32
 }
 
 /// The scale set, without its VMs, if it is the pool's.

@@ -62,27 +62,33 @@ impl Throttle {
         Self { clock, buckets: HashMap::new() }
     }
 
-    /// Charges one request, and returns the value of `x-ms-ratelimit-remaining-resource`.
+    /// Charges one request, and returns the headers that say how many are left.
     pub fn admit(
         &mut self,
         client: &str,
         method: &str,
         id: &Id,
         policy: Option<Policy>,
-    ) -> Result<Option<String>> {
+    ) -> Result<Vec<(&'static str, String)>> {
         let subscription = id.subscription();
-        let (class, limit) = match method {
-            "GET" => ("reads", (250, 25)),
-            "DELETE" => ("deletes", (200, 10)),
-            _ => ("writes", (200, 10)),
+        let (class, limit, header) = match method {
+            "GET" => ("reads", (250, 25), "x-ms-ratelimit-remaining-subscription-reads"),
+            "DELETE" => ("deletes", (200, 10), "x-ms-ratelimit-remaining-subscription-deletes"),
+            _ => ("writes", (200, 10), "x-ms-ratelimit-remaining-subscription-writes"),
         };
-        self.draw(format!("{class} {subscription} {client}"), limit, SECOND).map_err(|wait| {
-            let message =
-                format!("Number of {class} for subscription '{subscription}' exceeded the limit.");
-            self.refusal("SubscriptionRequestsThrottled", message, wait)
-        })?;
+        let left = self.draw(format!("{class} {subscription} {client}"), limit, SECOND).map_err(
+            |wait| {
+                let message = format!(
+                    "Number of {class} for subscription '{subscription}' exceeded the limit."
+                );
+                self.refusal("SubscriptionRequestsThrottled", message, wait)
+            },
+        )?;
+        let of_arm = (header, left.to_string());
 
-        let Some(Policy { name, per_resource, per_subscription }) = policy else { return Ok(None) };
+        let Some(Policy { name, per_resource, per_subscription }) = policy else {
+            return Ok(vec![of_arm]);
+        };
         // A list or an action is charged to the resource that it hangs from.
         let resource = id.up(id.key().matches('/').count() % 2);
         let buckets = [
@@ -99,7 +105,7 @@ impl Throttle {
             })?;
             remaining.push(format!("Microsoft.Compute/{name}{level};{left}"));
         }
-        Ok(Some(remaining.join(",")))
+        Ok(vec![of_arm, ("x-ms-ratelimit-remaining-resource", remaining.join(","))])
     }
 
     /// What a caller is told when a fault throttles it.
