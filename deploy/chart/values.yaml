@@ -71,7 +71,7 @@ aws:
   roleArn: ""
   # For requests that name no region.
   region: ""
-  # Make and delete the IAM roles of EKS node groups.
+  # Make and delete the IAM roles of EKS node groups, and the access entries of nodes.
   enableIAM: false
   # Let those roles take the policies that a manifest lists.
   allowAdditionalRoles: false

@@ -57,6 +57,7 @@ rpc!("UpdatePool", update_pool, UpdatePoolRequest -> UpdatePoolResponse, writes)
 rpc!("DeletePool", delete_pool, DeletePoolRequest -> DeletePoolResponse, writes);
 rpc!("RefreshInstances", refresh_instances, RefreshInstancesRequest -> RefreshInstancesResponse, writes);
 rpc!("ListInstances", list_instances, ListInstancesRequest -> ListInstancesResponse);
+rpc!("BatchListInstances", batch_list_instances, BatchListInstancesRequest -> BatchListInstancesResponse);
 rpc!("GetProviderInfo", get_provider_info, GetProviderInfoRequest -> GetProviderInfoResponse);
 rpc!("PlanPool", plan_pool, PlanPoolRequest -> PlanPoolResponse);
 rpc!("CheckCluster", check_cluster, CheckClusterRequest -> CheckClusterResponse);

@@ -12,6 +12,7 @@ mod listing;
 mod metrics;
 mod not_ready;
 mod objects;
+mod polls;
 mod registry;
 mod report;
 pub mod request;
@@ -46,6 +47,7 @@ struct Bridge {
     settings: Settings,
     providers: Arc<Cache<Provider>>,
     registry: registry::Registry,
+    polls: polls::Polls,
     /// When this process began to lead. Its predecessor's writes may have been in flight then.
     started: Instant,
 }
@@ -60,6 +62,7 @@ pub async fn run(engine: Engine, settings: Settings) -> Result<(), Error> {
         settings,
         providers,
         registry: Default::default(),
+        polls: Default::default(),
         started: Instant::now(),
     });
     let registrar =

@@ -100,6 +100,12 @@ pub(crate) async fn fetch(
     }
 }
 
+/// The list that one page is, if it is the only one and keeps to the protocol.
+pub(crate) fn whole(page: ListInstancesResponse) -> Option<Listing> {
+    let (mut pages, is_last) = (Pages::default(), page.next_page_token.is_empty());
+    pages.add(page).and_then(|()| pages.finish()).ok().filter(|_| is_last)
+}
+
 #[derive(Default)]
 struct Pages {
     whole: Option<Listing>,

@@ -1,6 +1,6 @@
 //! The status that a pass over a provider's object is making, and when the next pass is due.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use poolwright_engine::{
@@ -9,7 +9,7 @@ use poolwright_engine::{
 };
 use tokio::time::Instant;
 
-use crate::{NotReady, not_ready::user_path, status::Status};
+use crate::{NotReady, not_ready::user_path, polls::Seat, status::Status};
 
 const RETRY_KUBERNETES: Duration = Duration::from_secs(5);
 
@@ -21,6 +21,8 @@ pub(crate) struct Report {
     /// The first thing that went wrong without stopping the pass.
     pub(crate) not_ready: Option<NotReady>,
     pub(crate) next: Next,
+    /// Its place in the polls. A pass that does not keep it, as while paused, gives it up.
+    pub(crate) seat: Option<Arc<Seat>>,
 }
 
 impl Report {
@@ -31,6 +33,7 @@ impl Report {
             complete: false,
             not_ready: None,
             next: Next::OnChange,
+            seat: None,
         }
     }
 

@@ -55,6 +55,11 @@ pub fn is_instance_gone(infrastructure: &DynamicObject) -> bool {
     infrastructure.data["status"]["instanceState"] == "Gone"
 }
 
+/// Whether the instance of one of the bridge's members has yet to come up.
+pub fn is_launching(member: &DynamicObject) -> bool {
+    member.data["status"]["instanceState"] == "Pending" && pool_of_member(member).is_some()
+}
+
 /// Since when the cloud has confirmed that the instance of a member or infrastructure machine is off.
 pub fn powered_off_since(infrastructure: &DynamicObject) -> Option<jiff::Timestamp> {
     infrastructure.data["status"]["poweredOffSince"].as_str()?.parse().ok()

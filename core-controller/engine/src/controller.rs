@@ -6,7 +6,7 @@ use futures::FutureExt;
 use kube::ResourceExt;
 use poolwright_api::keys;
 use tokio::{
-    sync::Semaphore,
+    sync::{Mutex, Semaphore},
     task::JoinSet,
     time::{Instant, sleep, timeout, timeout_at},
 };
@@ -22,8 +22,8 @@ use crate::{
 
 /// A pass that takes longer is abandoned and run again.
 const PASS_DEADLINE: Duration = Duration::from_secs(120);
-/// The passes of one controller that run at once for one cluster. There is no bound across
-/// clusters, so that a slow one holds up no other.
+/// The passes of one controller that run at once for one cluster. Across clusters only the
+/// management cluster's pace bounds them, so that a slow one holds up no other.
 const PASSES_PER_CLUSTER: usize = 32;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -70,6 +70,8 @@ struct Controller<R: Reconciler> {
     cache: Arc<Cache<R::Object>>,
     reconciler: R,
     semaphores: KeyedSemaphores<PASSES_PER_CLUSTER>,
+    /// Passes start one by one, so that each finds the requests of the one before it in line.
+    door: Mutex<()>,
 }
 
 impl Engine {
@@ -81,6 +83,7 @@ impl Engine {
             cache,
             reconciler,
             semaphores: KeyedSemaphores::default(),
+            door: Mutex::default(),
         });
         let mut tasks = JoinSet::new();
         let mut running = HashSet::new();
@@ -113,8 +116,8 @@ impl<R: Reconciler> Controller<R> {
         let mut pace = Pace::default();
         loop {
             let queued = metrics::Queued::new(&kind);
-            self.engine.watches.working().await;
             let permit = semaphore.acquire().await;
+            self.await_turn().await;
             drop(queued);
             let wanted = |object: &Arc<R::Object>| {
                 object.uid() == uid && self.reconciler.wants(&self.engine, object)
@@ -153,6 +156,12 @@ impl<R: Reconciler> Controller<R> {
             // The pass about to start sees whatever changed during the gap.
             let _ = pass.changed().now_or_never();
         }
+    }
+
+    async fn await_turn(&self) {
+        let _door = self.door.lock().await;
+        self.engine.traffic.has_room().await;
+        self.engine.watches.working().await;
     }
 
     async fn run(

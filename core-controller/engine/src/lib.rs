@@ -14,6 +14,7 @@ mod controller;
 pub mod deletion;
 mod engine;
 mod error;
+mod fresh;
 pub mod gate;
 mod key;
 mod leadership;
@@ -30,6 +31,7 @@ pub mod selector;
 mod semaphores;
 pub mod size;
 pub mod skew;
+mod traffic;
 mod wake;
 
 pub use cache::{Cache, Cached, Cascade, Index};

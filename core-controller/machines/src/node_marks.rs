@@ -36,6 +36,10 @@ impl Marks<'_> {
 
     /// One write does it all, so no Pod is scheduled before the labels and taints are there.
     pub async fn write(&self, workload: &Workload, node: &Arc<Node>) -> Result<(), Error> {
+        if self.are_on(node) {
+            return Ok(());
+        }
+        let _turn = workload.turn_to_mark().await;
         workload.nodes.update(node, |node| self.put_on(node)).await.map(drop)
     }
 

@@ -9,17 +9,25 @@ use serde::{
     Deserialize, Deserializer, Serialize,
     de::{Error as _, SeqAccess, Visitor},
 };
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    Map, Value,
+    value::{RawValue, to_raw_value},
+};
 
 const MOST_OBJECTS: usize = 100_000;
 /// More than the API server accepts.
 const LARGEST_OBJECT: usize = 4 << 20;
 
-/// The same in both versions, and of any depth. One that was too deep to parse would fail every
-/// list of its kind, in all namespaces.
-const UNREAD: [(&str, &str); 2] = [("metadata", "managedFields"), ("spec", "topology")];
+/// The same in both versions. The first two have any depth, and one that was too deep to parse would
+/// fail every list of its kind, in all namespaces. The others are nearly all of a large pool.
+const UNREAD: [(&str, &str); 4] = [
+    ("metadata", "managedFields"),
+    ("spec", "topology"),
+    ("spec", "providerIDList"),
+    ("status", "nodeRefs"),
+];
 
-type Fields = BTreeMap<String, Box<RawValue>>;
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
 #[derive(Deserialize)]
 struct Review<'a> {
@@ -104,30 +112,50 @@ fn convert(object: &RawValue, to: &str, versions: &Versions<'_>) -> Result<Box<R
     if object.get().len() > LARGEST_OBJECT {
         return Err(Error::TooLarge);
     }
-    let mut object: Fields = serde_json::from_str(object.get())?;
-    let unread = UNREAD.map(|path| swap(&mut object, path, None));
-    let converted = conversion::convert(serde_json::to_value(object)?, to, versions)?;
-    let mut object: Fields = serde_json::from_value(converted)?;
-    for (path, value) in UNREAD.into_iter().zip(unread).filter(|(_, value)| value.is_some()) {
-        swap(&mut object, path, value);
+    let (mut read, mut unread) = (Map::new(), BTreeMap::<_, Vec<_>>::new());
+    for (section, text) in serde_json::from_str::<Fields<'_>>(object.get())? {
+        let value = match serde_json::from_str::<Fields<'_>>(text.get()) {
+            Ok(mut fields) => {
+                for (of, name) in UNREAD.into_iter().filter(|(of, _)| *of == section) {
+                    if let Some(text) = fields.remove(name) {
+                        unread.entry(of).or_default().push((name, Part::Unread(text)));
+                    }
+                }
+                let parsed = fields.into_iter().map(|(name, text)| Ok((name, parse(text)?)));
+                Value::Object(parsed.collect::<serde_json::Result<_>>()?)
+            }
+            Err(_) => parse(text)?,
+        };
+        read.insert(section, value);
     }
-    Ok(to_raw_value(&object)?)
+    let converted = conversion::convert(read.into(), to, versions)?;
+    let mut whole = Part::fields_of(&converted);
+    for (section, fields) in unread {
+        let mut all = Part::fields_of(&converted[section]);
+        all.extend(fields);
+        whole.insert(section, Part::Fields(all));
+    }
+    Ok(to_raw_value(&whole)?)
 }
 
-/// Sets or removes a field of a section, and returns what it held.
-fn swap(
-    object: &mut Fields,
-    (section, name): (&str, &str),
-    value: Option<Box<RawValue>>,
-) -> Option<Box<RawValue>> {
-    let section = object.get_mut(section)?;
-    let mut fields: Fields = serde_json::from_str(section.get()).ok()?;
-    let held = match value {
-        Some(value) => fields.insert(name.to_owned(), value),
-        None => Some(fields.remove(name)?),
-    };
-    *section = to_raw_value(&fields).ok()?;
-    held
+fn parse(text: &RawValue) -> serde_json::Result<Value> {
+    serde_json::from_str(text.get())
+}
+
+/// A converted object, into which its unread fields are put back.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Part<'a> {
+    Read(&'a Value),
+    Unread(&'a RawValue),
+    Fields(BTreeMap<&'a str, Self>),
+}
+
+impl<'a> Part<'a> {
+    fn fields_of(object: &'a Value) -> BTreeMap<&'a str, Self> {
+        let fields = object.as_object().into_iter().flatten();
+        fields.map(|(name, value)| (name.as_str(), Self::Read(value))).collect()
+    }
 }
 
 #[cfg(test)]

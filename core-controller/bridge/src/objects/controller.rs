@@ -16,6 +16,7 @@ use crate::{
     guards::identity as identity_guard,
     job::{Job, Served},
     not_ready::PassError,
+    polls::Seat,
     report::Report,
     request::{Access, ClusterView, Record},
     role::Role,
@@ -54,7 +55,7 @@ pub(crate) struct Controller<S>(pub(crate) Served, pub(crate) S);
 
 impl<S: KindController> Reconciler for Controller<S> {
     type Object = DynamicObject;
-    type Memory = S::Memory;
+    type Memory = (S::Memory, Option<Arc<Seat>>);
     const GAP: Duration = S::GAP;
 
     /// The status is never part of a backup, so an owner that it names had really owned this object.
@@ -73,8 +74,9 @@ impl<S: KindController> Reconciler for Controller<S> {
         &self,
         pass: &Pass,
         object: Arc<DynamicObject>,
-        memory: &mut S::Memory,
+        (memory, seat): &mut Self::Memory,
     ) -> Result<Next, Error> {
+        let _held_during_the_pass = seat.take();
         let Self(served @ Served { bridge, cache, origin }, _) = self;
         let engine = &bridge.engine;
         let owned = S::owner(engine, pass, &object);
@@ -135,6 +137,7 @@ impl<S: KindController> Reconciler for Controller<S> {
             Err(PassError::NotReady(not_ready)) => report.note(not_ready),
         }
 
+        *seat = report.seat.take();
         let cause = report.not_ready.take();
         if let Some(NotReady { reason, message, is_failure: true }) = &cause
             && report.is_news("Ready", reason.as_str())

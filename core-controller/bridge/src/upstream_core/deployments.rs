@@ -128,27 +128,22 @@ impl Reconciler for Deployments {
             surplus: gate::surplus(group.budget, old, new),
             ..Gate::default()
         };
-        let mut cleared = Vec::new();
+        let (mut cleared, mut picked) = (Vec::new(), Vec::new());
         for member in held.iter().map(|index| &group.members[*index]) {
             let Some(machine) = &member.machine else { continue };
             let may_hold_pods = member.is_available
                 || (connection.is_err()
                     && !machine.annotations().contains_key(keys::EXCLUDE_NODE_DRAINING_ANNOTATION));
-            let may_go = match may_hold_pods && group.budget.desired > 0 && gate.surplus == 0 {
-                true => match gate.take(Health::Available) {
-                    Some(care) => !group.is_paused && trial.clear(member, care).await?,
-                    None => false,
-                },
-                false => {
-                    (gate.surplus, gate.available) = (
-                        gate.surplus.saturating_sub(1),
-                        gate.available - usize::from(member.is_available),
-                    );
-                    true
-                }
-            };
-            cleared.extend(may_go.then_some(machine));
+            if may_hold_pods && group.budget.desired > 0 && gate.surplus == 0 {
+                let care = gate.take(Health::Available).filter(|_| !group.is_paused);
+                picked.extend(care.map(|care| (member, care)));
+            } else {
+                gate.surplus = gate.surplus.saturating_sub(1);
+                gate.available -= usize::from(member.is_available);
+                cleared.push(machine);
+            }
         }
+        cleared.extend(trial.clear(picked).await?.into_iter().filter_map(|it| it.machine.as_ref()));
         engine.deployments.update(&deployment, |it| trial.journal.write_to(it)).await?;
         for machine in cleared {
             let clear = |it: &mut Machine| {

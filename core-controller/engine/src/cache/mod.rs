@@ -1,6 +1,7 @@
 //! A watched, indexed copy of the objects of one kind.
 
 mod cascade;
+mod difference;
 mod index;
 mod store;
 mod watch;
@@ -35,6 +36,9 @@ pub trait Cached:
     fn differs_from(&self, _old: &Self) -> bool {
         true
     }
+
+    /// Gives back the room that reading it has left over. Worth it for kinds that come by thousands.
+    fn compact(&mut self) {}
 
     /// Drops what an edit has left in it that the API server would not store.
     fn tidy(&mut self) {}
@@ -155,6 +159,11 @@ impl<K: Cached> Cache<K> {
         }
         self.store.lock().retained.insert(key.clone());
         Retained(self, key.clone())
+    }
+
+    /// How many objects it holds, with no wake-up.
+    pub(crate) fn count(&self) -> usize {
+        self.store.lock().count()
     }
 
     /// One object, with no wake-up.

@@ -2,6 +2,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     pin::pin,
     sync::Arc,
     time::{Duration, Instant},
@@ -15,8 +16,11 @@ use kube::{
     runtime::watcher::{self, Event, watcher},
 };
 use parking_lot::Mutex;
-use serde::{Deserialize, Deserializer, de::Error as _};
-use serde_json::value::RawValue;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error as _, value::MapDeserializer},
+};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
     Cached,
@@ -160,24 +164,29 @@ pub(super) struct Guarded<K>(pub(super) Result<K, (Box<ObjectMeta>, String)>);
 impl<'de, K: Cached> Deserialize<'de> for Guarded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // As text it may have any depth, while a parser gives up at 128 levels.
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let error = match serde_json::from_str(json.get()) {
+        let mut fields = Fields::deserialize(deserializer)?;
+        // `managedFields` are half of an object, and as a tree they cost more than all the rest.
+        let metadata = fields.get("metadata").map_or("{}", |metadata| metadata.get());
+        let mut metadata: Fields<'_> = serde_json::from_str(metadata).map_err(D::Error::custom)?;
+        metadata.remove("managedFields");
+        let metadata = to_raw_value(&metadata).map_err(D::Error::custom)?;
+        fields.remove("metadata");
+        let fields = fields.iter().map(|(name, value)| (name.as_str(), *value));
+        let fields = fields.chain([("metadata", &*metadata)]);
+        let error = match K::deserialize(MapDeserializer::new(fields)) {
             Ok(object) => return Ok(Self(Ok(object))),
-            Err(error) => error.to_string(),
+            Err(error) => serde_json::Error::to_string(&error),
         };
-        let Unreadable { metadata: Identity { name, namespace, uid, resource_version } } =
-            serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let Identity { name, namespace, uid, resource_version } =
+            serde_json::from_str(metadata.get()).map_err(D::Error::custom)?;
         let meta = ObjectMeta { name, namespace, uid, resource_version, ..ObjectMeta::default() };
         Ok(Self(Err((Box::new(meta), error))))
     }
 }
 
-#[derive(Deserialize)]
-struct Unreadable {
-    metadata: Identity,
-}
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
 
-/// Not all of the metadata, whose `managedFields` are as deep as the object.
+/// Not all of the metadata, which may be what is malformed.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Identity {

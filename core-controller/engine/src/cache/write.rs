@@ -9,10 +9,11 @@ use kube::{
     },
 };
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{
     Cache, Cached,
+    difference::{Difference, difference},
     store::trimmed,
     watch::{Guarded, Scope},
 };
@@ -129,7 +130,7 @@ impl<K: Cached> Cache<K> {
 
     /// Sends a JSON merge patch, which holds only if `object` is still the latest version.
     pub async fn patch(&self, object: &K, patch: Value) -> Result<Arc<K>, Error> {
-        self.send_patch(object, patch, false).await
+        self.send_patch(object, Difference::of_patch(&patch)?, false).await
     }
 
     /// Adds or removes a finalizer, on a kind that need not be writable as a whole.
@@ -153,7 +154,7 @@ impl<K: Cached> Cache<K> {
     async fn send_patch(
         &self,
         object: &K,
-        mut patch: Value,
+        mut patch: Difference,
         status: bool,
     ) -> Result<Arc<K>, Error> {
         let key = Key::of(object);
@@ -163,7 +164,7 @@ impl<K: Cached> Cache<K> {
         if self.store.lock().has_newer(&key, object) {
             return Err(Error::Stale { kind: self.kind(), key });
         }
-        patch["metadata"]["resourceVersion"] = json!(object.meta().resource_version);
+        patch.require_version(object.meta().resource_version.as_deref())?;
         let params =
             PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };
         let (api, patch) = (self.api(&key), Patch::Merge(patch));
@@ -244,66 +245,9 @@ impl<K: Cached + Serialize + PartialEq> Cache<K> {
         object: &Arc<K>,
         edit: impl FnOnce(&mut K),
     ) -> Result<Arc<K>, Error> {
-        match difference(&**object, edit)?.as_ref().and_then(|patch| patch.get("status")) {
-            Some(status) => self.send_patch(object, json!({ "status": status }), true).await,
+        match difference(&**object, edit)?.and_then(Difference::of_status) {
+            Some(patch) => self.send_patch(object, patch, true).await,
             None => Ok(object.clone()),
-        }
-    }
-}
-
-fn difference<K: Cached + Serialize + PartialEq>(
-    object: &K,
-    edit: impl FnOnce(&mut K),
-) -> Result<Option<Value>, Error> {
-    let mut edited = object.clone();
-    edit(&mut edited);
-    edited.tidy();
-    // Most edits change nothing, and comparing costs far less than serialising.
-    if edited == *object {
-        return Ok(None);
-    }
-    Ok(merge_patch(&serde_json::to_value(object)?, &serde_json::to_value(edited)?))
-}
-
-/// The RFC 7386 patch from `old` to `new`, if they differ. Null is the same as absent.
-fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
-    let (Value::Object(old_fields), Value::Object(new_fields)) = (old, new) else {
-        return (old != new).then(|| new.clone());
-    };
-    let names =
-        old_fields.keys().chain(new_fields.keys().filter(|name| !old_fields.contains_key(*name)));
-    let changed = |name: &String| Some((name.clone(), merge_patch(&old[name], &new[name])?));
-    let patch: Map<String, Value> = names.filter_map(changed).collect();
-    (!patch.is_empty()).then_some(Value::Object(patch))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_edit_to_null_removes_a_field_and_is_no_change_where_there_is_none() {
-        let object: kube::api::DynamicObject =
-            serde_json::from_value(json!({"metadata": {}, "status": {"a": 1}})).unwrap();
-        let clear = |field: &str| {
-            difference(&object, |object| object.data["status"][field] = Value::Null).unwrap()
-        };
-        assert_eq!([clear("a"), clear("b")], [Some(json!({"status": {"a": null}})), None]);
-    }
-
-    #[test]
-    fn a_merge_patch_holds_only_what_changed() {
-        for (old, new, patch) in [
-            (json!({"a": 1}), json!({"a": 1, "b": null}), None),
-            (
-                json!({"a": {"b": 1, "c": 2}}),
-                json!({"a": {"b": 1, "c": 3}}),
-                Some(json!({"a": {"c": 3}})),
-            ),
-            (json!({"a": [1, 2], "b": 1}), json!({"a": [1]}), Some(json!({"a": [1], "b": null}))),
-            (json!({}), json!({"a": {"b": 1}}), Some(json!({"a": {"b": 1}}))),
-        ] {
-            assert_eq!(merge_patch(&old, &new), patch);
         }
     }
 }

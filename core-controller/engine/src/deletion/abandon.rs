@@ -18,11 +18,13 @@ impl Engine {
         }
         let key = Key::global(format!("{}.{}", kind.plural, kind.group));
         let crds = Api::<PartialObjectMeta<CustomResourceDefinition>>::all(self.client.clone());
-        let crd = crds
-            .get_opt(&key.name)
-            .await
-            .map_err(|error| Error::request("read", "CRD", key, error))?;
-        Ok(crd.is_none_or(|crd| meta::is_deleting(&crd)))
+        let shared = self.uninstalling.lock().entry(key.clone()).or_default().clone();
+        let read = async {
+            let crd = crds.get_opt(&key.name).await;
+            let crd = crd.map_err(|error| Error::request("read", "CRD", key.clone(), error))?;
+            Ok(crd.is_none_or(|crd| meta::is_deleting(&crd)))
+        };
+        shared.get(read).await
     }
 
     /// Carries out a deletion with `--cascade=orphan`.

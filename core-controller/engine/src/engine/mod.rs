@@ -5,7 +5,7 @@ pub(crate) mod secrets;
 mod watches;
 pub(crate) mod workload;
 
-use std::{ops::Deref, sync::Arc, time::Duration};
+use std::{collections::HashMap, ops::Deref, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use kube::{
@@ -13,13 +13,16 @@ use kube::{
     core::PartialObjectMeta,
     runtime::events::{Event, EventType, Recorder},
 };
+use parking_lot::Mutex;
 use poolwright_api::{
     Cluster, DisruptionPolicy, JoinConfig, Machine, MachineDeployment, MachineHealthCheck,
     MachinePool, MachineSet, Provider, keys,
 };
 
 use self::{kinds::Kinds, secrets::Secrets, watches::Watches, workload::Workloads};
-use crate::{Cache, Cached, Crd, Error, Key, Leadership, Pass, meta};
+use crate::{
+    Cache, Cached, Crd, Error, Key, Leadership, Pass, fresh::FreshRead, meta, traffic::Traffic,
+};
 
 /// The API server refuses a longer note in an Event.
 const LONGEST_NOTE: usize = 1024;
@@ -82,6 +85,9 @@ pub struct Shared {
     pub crds: Arc<Cache<Crd>>,
     /// All namespaces.
     pub namespaces: Arc<Cache<PartialObjectMeta<Namespace>>>,
+    pub(crate) traffic: Traffic,
+    /// Whether each CRD is being deleted.
+    pub(crate) uninstalling: Mutex<HashMap<Key, Arc<FreshRead<bool>>>>,
     pub(crate) watches: Watches,
     pub(crate) kinds: Kinds,
     pub(crate) secrets: Secrets,
@@ -100,10 +106,12 @@ impl Deref for Engine {
 impl Engine {
     /// Starts the shared watches. Their CRDs must be installed.
     pub fn new(client: Client, settings: Settings) -> Self {
-        let namespace = settings.namespace.as_deref();
+        let (namespace, traffic) = (settings.namespace.as_deref(), Traffic::default());
+        let client = traffic.regulate(client);
         let engine = Self(Arc::new(Shared {
             deployments: Cache::start(client.clone(), (), namespace),
             namespaces: Cache::start(client.clone(), (), None),
+            uninstalling: Mutex::default(),
             watches: Watches::default(),
             clusters: Cache::start(client.clone(), (), namespace),
             pools: Cache::start(client.clone(), (), namespace),
@@ -116,6 +124,7 @@ impl Engine {
             secrets: Secrets::default(),
             workloads: Workloads::default(),
             recorder: Recorder::new(client.clone(), "poolwright".into()),
+            traffic,
             client,
             settings,
         }));
@@ -219,5 +228,13 @@ impl Cached for Provider {}
 impl Cached for Machine {
     fn lookup_id(&self) -> Option<String> {
         self.spec.provider_id.clone()
+    }
+
+    fn compact(&mut self) {
+        if let Some(status) = &mut self.status {
+            status.conditions.shrink_to_fit();
+            status.addresses.shrink_to_fit();
+            status.deprecated.v1beta1.conditions.shrink_to_fit();
+        }
     }
 }

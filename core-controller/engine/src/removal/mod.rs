@@ -23,10 +23,13 @@ use poolwright_runtime::{
     prometheus_client::metrics::{counter::Counter, family::Family},
 };
 
+use self::vacate::Closed;
 pub use self::{
     drain::{
-        HELD_BY_BUDGET, asking_to_stay, pause,
-        workloads::{Moved, Recovery, StuckPod, pods_in},
+        HELD_BY_BUDGET,
+        census::Census,
+        pause,
+        workloads::{Moved, Recovery, StuckPod, Tenants},
     },
     lookup::{Claimant, NodeLookup},
     permission::Permission,
@@ -186,6 +189,11 @@ impl Remover<'_> {
     ) -> Result<Arc<Node>, Error> {
         let edit = |node: &mut Node| {
             first(node);
+            if self.reason == RemovalReason::CloudNotice
+                && !node.annotations().contains_key(REASON_ANNOTATION)
+            {
+                Closed::note(node);
+            }
             drain::cordon(node, Timestamp::now());
             let reason = || format!("{:?}", self.reason);
             node.annotations_mut().entry(REASON_ANNOTATION.to_owned()).or_insert_with(reason);

@@ -8,7 +8,7 @@ use poolwright_api::{Machine, keys};
 
 use super::{
     Claimant, NodeLookup, REASON_ANNOTATION, RemovalReason, Remover, Step, drain,
-    vacate::{self, Vacancy},
+    vacate::{self, Closed, Vacancy},
 };
 use crate::{
     Connection, Engine, Error, Index, Key, Next, Node, Pass, Progress, Workload, gate, meta,
@@ -110,9 +110,10 @@ async fn drain_in_place(remover: &Remover<'_>, machine: &Machine) -> Result<Next
 
 /// Undoes a drain in place, once its notice is withdrawn.
 async fn reopen(workload: &Workload, node: &Arc<Node>) -> Result<(), Error> {
-    let is_ours = node.annotations().get(REASON_ANNOTATION).is_some_and(|it| it == "CloudNotice");
+    let is_ours = node.annotations().get(REASON_ANNOTATION)
+        == Some(&format!("{:?}", RemovalReason::CloudNotice));
     match is_ours && Vacancy::of(node).is_none() {
-        true => vacate::open(workload, node, false, false).await,
+        true => vacate::open(workload, node, Closed::noted(node)).await,
         false => Ok(()),
     }
 }

@@ -13,6 +13,7 @@ use super::{
 use crate::{Error, Node, Workload};
 
 const ANNOTATION: &str = "poolwright.dev/vacancy";
+const CLOSED_ANNOTATION: &str = "poolwright.dev/closed-before";
 
 /// Why a rollout has cordoned a Node, kept on that Node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,8 +23,38 @@ pub struct Vacancy {
     pub revision: String,
     /// The workloads that it gives up. `None` on a new Node that has failed, which keeps its Pods.
     pub moved: Option<Moved>,
+    #[serde(flatten)]
+    before: Closed,
+}
+
+/// How far somebody else had closed a Node before core did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Closed {
     was_cordoned: bool,
     was_out_of_load_balancers: bool,
+}
+
+impl Closed {
+    fn of(node: &Node) -> Self {
+        Self {
+            was_cordoned: node.spec.unschedulable,
+            was_out_of_load_balancers: node.labels().contains_key(OUT_OF_LOAD_BALANCERS_LABEL),
+        }
+    }
+
+    /// Keeps it on a Node that is about to be cordoned for a notice, which may be withdrawn.
+    pub(super) fn note(node: &mut Node) {
+        let closed = Self::of(node);
+        if closed != Self::default() {
+            node.annotations_mut().insert(CLOSED_ANNOTATION.to_owned(), json!(closed).to_string());
+        }
+    }
+
+    pub(super) fn noted(node: &Node) -> Self {
+        let noted = node.annotations().get(CLOSED_ANNOTATION);
+        noted.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
 }
 
 impl Vacancy {
@@ -49,18 +80,12 @@ impl Vacancy {
     /// Leaves a Node as the rollout found it, if one has cordoned it.
     pub async fn undo(workload: &Workload, node: &Arc<Node>) -> Result<(), Error> {
         let Some(vacancy) = Self::of(node) else { return Ok(()) };
-        open(workload, node, vacancy.was_cordoned, vacancy.was_out_of_load_balancers).await
+        open(workload, node, vacancy.before).await
     }
 
     fn note(node: &mut Node, revision: &str, moved: Option<Moved>) {
-        let (was_cordoned, was_out_of_load_balancers) = match Self::of(node) {
-            Some(earlier) => (earlier.was_cordoned, earlier.was_out_of_load_balancers),
-            None => {
-                (node.spec.unschedulable, node.labels().contains_key(OUT_OF_LOAD_BALANCERS_LABEL))
-            }
-        };
-        let vacancy =
-            Self { revision: revision.to_owned(), moved, was_cordoned, was_out_of_load_balancers };
+        let before = Self::of(node).map_or(Closed::of(node), |earlier| earlier.before);
+        let vacancy = Self { revision: revision.to_owned(), moved, before };
         node.annotations_mut().insert(ANNOTATION.to_owned(), json!(vacancy).to_string());
     }
 }
@@ -69,15 +94,14 @@ impl Vacancy {
 pub(super) async fn open(
     workload: &Workload,
     node: &Arc<Node>,
-    was_cordoned: bool,
-    was_out_of_load_balancers: bool,
+    before: Closed,
 ) -> Result<(), Error> {
     drain::take_back(workload, node).await?;
-    let ours = [ANNOTATION, REASON_ANNOTATION, CORDONED_AT_ANNOTATION];
+    let ours = [ANNOTATION, CLOSED_ANNOTATION, REASON_ANNOTATION, CORDONED_AT_ANNOTATION];
     let edit = |node: &mut Node| {
-        node.spec.unschedulable &= was_cordoned;
+        node.spec.unschedulable &= before.was_cordoned;
         node.annotations_mut().retain(|key, _| !ours.contains(&key.as_str()));
-        if !was_out_of_load_balancers {
+        if !before.was_out_of_load_balancers {
             node.labels_mut().remove(OUT_OF_LOAD_BALANCERS_LABEL);
         }
     };

@@ -5,8 +5,9 @@
 //! workload fails, the rollout halts and the old node takes its Pods back.
 //!
 //! In each pass the caller has a [`Trial`] review the group, plans within the [`Permit`] that it
-//! gets, asks the trial to clear each node that the plan picks, and stores the [`Journal`].
+//! gets, asks the trial to clear the nodes that the plan picks, and stores the [`Journal`].
 
+mod clearing;
 mod gauges;
 mod journal;
 mod member;
@@ -27,7 +28,10 @@ pub use self::{
     member::{Member, Symptom},
     turns::is_marked,
 };
-use self::{member::Verdict, vacating::Checks};
+use self::{
+    member::Verdict,
+    vacating::{Censuses, Checks},
+};
 use crate::{
     Connection, Engine, Error, Next, Pass, Reason,
     conditions::Finding,
@@ -48,6 +52,7 @@ pub struct TrialMemory {
     /// When each new member became healthy.
     healthy_since: HashMap<String, Timestamp>,
     checks: Checks,
+    censuses: Censuses,
     /// When each member whose Pods ask to stay was last found to have one, and the words for that.
     refusals: HashMap<String, (Timestamp, String)>,
 }

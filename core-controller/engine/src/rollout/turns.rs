@@ -9,7 +9,7 @@ use super::{Group, Member, Trial, peers::CLAIM_ANNOTATION};
 use crate::{
     Error, Node, Reason, Workload,
     gate::Turn,
-    removal::{self, Vacancy},
+    removal::{self, Tenants, Vacancy},
 };
 
 /// On a Node that was passed over, with the time from which it has been.
@@ -42,17 +42,23 @@ impl Trial<'_> {
         self.memory.refusals.get(&member.id).filter(|(at, _)| self.now < *at + RECHECK)
     }
 
-    /// Asks the windows, the Node's Pods and the shared budgets. Returns the Node as it is then.
+    /// Asks the windows, the Node's Pods and the shared budgets. Returns what is on the Node.
     pub(super) async fn may_start(
         &mut self,
         workload: &Workload,
         member: &Member,
         node: &Arc<Node>,
-    ) -> Result<Option<Arc<Node>>, Error> {
+    ) -> Result<Option<Tenants>, Error> {
         if self.closed.is_some() {
             return Ok(None);
         }
-        let obstacle = match self.asks_to_stay(workload, member, node).await? {
+        if let Some((at, message)) = self.recent_refusal(member).cloned() {
+            self.wake_at(at + RECHECK);
+            self.waiting.get_or_insert((Reason::PodsAskToStay, message));
+            return Ok(None);
+        }
+        let tenants = Tenants::of(workload, node, self.now).await?;
+        let obstacle = match self.lets_stay(workload, member, node, &tenants).await? {
             Some(message) => Some((Reason::PodsAskToStay, message)),
             None => {
                 self.claim(workload, node).await?.map(|message| (Reason::WaitingForTurn, message))
@@ -60,24 +66,19 @@ impl Trial<'_> {
         };
         let may_start = obstacle.is_none();
         self.waiting = self.waiting.take().or(obstacle);
-        Ok(may_start.then(|| removal::latest(workload, node)))
+        Ok(may_start.then_some(tenants))
     }
 
-    async fn asks_to_stay(
+    /// Defers a Node that is asked for, until its time is up. Returns the words for that.
+    async fn lets_stay(
         &mut self,
         workload: &Workload,
         member: &Member,
         node: &Arc<Node>,
+        tenants: &Tenants,
     ) -> Result<Option<String>, Error> {
-        if let Some((at, message)) = self.recent_refusal(member).cloned() {
-            self.wake_at(at + RECHECK);
-            return Ok(Some(message));
-        }
         let until = deferred_since(node).unwrap_or(self.now) + self.limits.do_not_disrupt_timeout;
-        if until <= self.now {
-            return Ok(None);
-        }
-        let Some(who) = removal::asking_to_stay(workload, node, self.now).await? else {
+        let Some(who) = tenants.asking_to_stay.as_ref().filter(|_| self.now < until) else {
             return Ok(None);
         };
         defer(workload, node, self.now).await?;

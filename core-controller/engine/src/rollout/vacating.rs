@@ -1,23 +1,23 @@
-//! Vacating old nodes, watching the workloads that they give up, and taking that back.
+//! Draining the old nodes that are being vacated, watching the workloads that they give up, and taking that back.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kube::ResourceExt;
-use poolwright_api::{Machine, keys};
+use poolwright_api::Machine;
 
 use super::{Group, Halt, Member, Stage, Trial, blame, turns};
 use crate::{
-    Error, Key, Node, Progress, Reason, Workload,
-    gate::{Care, Turn},
+    Error, Progress, Reason, Workload,
+    gate::Turn,
     removal::{
-        self, Claimant, InstanceState, Moved, NodeLookup, NodeRemoval, Recovery, RemovalReason,
-        Remover, Step, StuckPod, Vacancy,
+        self, Census, Claimant, InstanceState, Moved, NodeLookup, NodeRemoval, Recovery,
+        RemovalReason, Remover, Step, StuckPod, Vacancy,
     },
 };
 
-const DRAINS_AT_ONCE: usize = 16;
+pub(super) const DRAINS_AT_ONCE: usize = 16;
 const MOST_STUCK_PODS: usize = 100;
 /// A workload that is short of Pods and makes none for this long has been scaled in.
 const SETTLING: Duration = Duration::from_secs(5);
@@ -25,86 +25,42 @@ const SETTLING: Duration = Duration::from_secs(5);
 const CANARY_SHARE: u32 = 10;
 /// A drain that a disruption budget blocks gives way after this share of the workload timeout.
 const BLOCKED_SHARE: u32 = 5;
+/// After a census that took some time, the next waits so many times as long, or as [`IDLE_REST`] says.
+pub(super) const REST: u32 = 2;
+const IDLE_REST: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_secs(30);
 /// The key of the workloads in the journal, beside the ids of members.
 const FOLLOWED: &str = "";
 
 /// Pods are not watched, so they are listed now and then, and the findings kept in between.
 #[derive(Default)]
 pub(super) struct Checks {
-    due: Timestamp,
+    pub(super) due: Timestamp,
     /// What each member that is being vacated waits for, if anything.
-    progress: HashMap<String, Option<(Reason, String)>>,
+    pub(super) progress: HashMap<String, Option<(Reason, String)>>,
     /// Since when its drain has been over with no Pod waiting.
     calm_since: HashMap<String, Timestamp>,
 }
 
+/// When the last census ended, and how long it took. It lists whole namespaces, so it is spaced out.
+#[derive(Default)]
+pub(super) struct Censuses(Timestamp, Duration);
+
+impl Censuses {
+    pub(super) async fn time<T>(&mut self, census: impl Future<Output = T>) -> T {
+        let started = std::time::Instant::now();
+        let outcome = census.await;
+        *self = Self(Timestamp::now(), started.elapsed());
+        outcome
+    }
+
+    /// When it has rested so many times as long as it took.
+    pub(super) fn rested_at(&self, times: u32) -> Timestamp {
+        self.0 + (self.1 * times).min(LONGEST_REST)
+    }
+}
+
 impl Trial<'_> {
-    /// Whether an old member that the plan has picked may go now. If not, its vacating has begun.
-    pub async fn clear(&mut self, member: &Member, care: Care) -> Result<bool, Error> {
-        let (Ok(workload), Some(machine), Some(node), Care::Ask | Care::Vacate | Care::Follow) =
-            (self.connection.clone(), &member.machine, &member.node, care)
-        else {
-            return Ok(true);
-        };
-        let checks = &self.memory.checks;
-        if self.moved_by(member).is_some() {
-            return Ok(
-                care == Care::Ask || checks.progress.get(&member.id).is_some_and(Option::is_none)
-            );
-        }
-        if self.permit.is_canary && !(checks.progress.is_empty() && self.journal.moved.is_none()) {
-            return Ok(false);
-        }
-        let Some(node) = &self.may_start(&workload, member, node).await? else { return Ok(false) };
-        if care == Care::Ask {
-            return Ok(true);
-        }
-        let moved = Moved::from(&workload, node, &self.new_nodes, self.now).await?;
-        self.memory.checks.due = self.now;
-        self.wake_at(self.now);
-        if moved.is_short {
-            self.follow(moved);
-            return Ok(false);
-        }
-        if care == Care::Vacate && self.may_vacate(machine, node).await? {
-            let lookup = NodeLookup::Found(node.clone());
-            self.remover(machine, &lookup)
-                .vacate(&workload, node, self.journal.id(), moved)
-                .await?;
-            let message = format!("draining Node {}", node.name_any());
-            self.memory
-                .checks
-                .progress
-                .insert(member.id.clone(), Some((Reason::WaitingForDrain, message)));
-            return Ok(false);
-        }
-        self.follow(moved);
-        Ok(true)
-    }
-
-    /// Holds the rollout until these workloads are whole.
-    fn follow(&mut self, moved: Moved) {
-        match &mut self.journal.moved {
-            Some(earlier) => earlier.add(moved),
-            None if moved.is_empty() && !self.permit.is_canary => {}
-            none => *none = Some(moved),
-        }
-    }
-
-    /// Hooks, the exclusion and the guard of Poolwright's own Pods act only on a deleted Machine.
-    async fn may_vacate(&self, machine: &Machine, node: &Node) -> Result<bool, Error> {
-        let bars = |(key, by): (&String, &String)| {
-            key == keys::EXCLUDE_NODE_DRAINING_ANNOTATION
-                || (key.starts_with(keys::PRE_DRAIN_HOOK_PREFIX)
-                    && by != keys::MANAGED_BY_POOLWRIGHT)
-        };
-        let own = self
-            .engine
-            .own_nodes(self.pass, &Key::beside(machine, &machine.spec.cluster_name))
-            .await?;
-        Ok(!machine.annotations().iter().any(bars) && !own.contains(&node.name_any()))
-    }
-
     /// Gives back the Nodes that no rollout needs any more, and clears up after a halt.
     pub(super) async fn tidy_nodes(
         &mut self,
@@ -169,8 +125,16 @@ impl Trial<'_> {
                 vacating.iter().map(|(member, moved)| self.drain(member, moved)).collect();
             let drains: Vec<_> =
                 stream::iter(drains).buffered(DRAINS_AT_ONCE).try_collect().await?;
-            let pods =
-                removal::pods_in(workload, all().flat_map(Moved::namespaces).collect()).await?;
+            // While all drains are under way a census can only find a failure, which is in no hurry.
+            let is_needed = followed.is_some() || drains.contains(&Progress::Done);
+            let is_taken =
+                is_needed || self.memory.censuses.rested_at(IDLE_REST) <= Timestamp::now();
+            let workloads = all().flat_map(Moved::workloads).filter(|_| is_taken);
+            let new_nodes = self.new_nodes.clone();
+            let mut census = Census::of(workloads, &new_nodes, self.now);
+            if is_taken {
+                census = self.memory.censuses.time(census.take(workload)).await?;
+            }
             let mut subjects: Vec<_> = vacating
                 .iter()
                 .zip(drains)
@@ -181,18 +145,16 @@ impl Trial<'_> {
                 (FOLLOWED, moved, leaving.clone().map_or(Progress::Done, Progress::Waiting))
             }));
 
-            let mut checks = Checks {
-                due: self.now + removal::pause(elapsed(since, self.now)),
-                ..Checks::default()
-            };
+            let due = self.now + removal::pause(elapsed(since, self.now));
+            let mut checks =
+                Checks { due: due.max(self.memory.censuses.rested_at(REST)), ..Checks::default() };
             for (id, moved, drain) in subjects {
-                let recovery = moved.recovery(
-                    &pods,
-                    room_since(group),
-                    self.limits.workload_timeout,
-                    self.now,
-                );
+                let recovery =
+                    moved.recovery(&census, room_since(group), self.limits.workload_timeout);
+                let earlier = self.memory.checks.progress.get(id).cloned().flatten();
+                let earlier = earlier.filter(|(reason, _)| *reason == Reason::WaitingForWorkloads);
                 let waiting = match (recovery, drain) {
+                    _ if !is_taken && earlier.is_some() => earlier,
                     (Recovery::Failed(cause, stuck), _) => {
                         self.halt_for_pods(&cause, group, stuck);
                         return Ok(());
@@ -209,7 +171,8 @@ impl Trial<'_> {
                 checks.progress.insert(id.to_owned(), waiting);
             }
             self.memory.checks = checks;
-            for (member, moved) in &vacating {
+            // A budget may hold a drain just because the Pods that have moved do not come back.
+            for (member, moved) in vacating.iter().filter(|_| is_taken) {
                 self.pass_over_if_blocked(workload, group, member, moved).await?;
             }
         }
@@ -306,11 +269,15 @@ impl Trial<'_> {
     }
 
     /// The workloads that a member is giving up for the current revision.
-    fn moved_by(&self, member: &Member) -> Option<Moved> {
+    pub(super) fn moved_by(&self, member: &Member) -> Option<Moved> {
         Vacancy::of(member.node.as_deref()?).filter(|it| it.revision == self.journal.id())?.moved
     }
 
-    fn remover<'r>(&'r self, machine: &'r Arc<Machine>, node: &'r NodeLookup) -> Remover<'r> {
+    pub(super) fn remover<'r>(
+        &'r self,
+        machine: &'r Arc<Machine>,
+        node: &'r NodeLookup,
+    ) -> Remover<'r> {
         let Self { engine, pass, connection, .. } = self;
         Remover {
             engine,

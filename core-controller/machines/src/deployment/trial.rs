@@ -1,5 +1,6 @@
 //! Puts a deployment's template on trial, and plans its sets within what that allows.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -77,14 +78,13 @@ pub(super) async fn run(
         sick: sick.map(|member| member.id.clone()).collect(),
         ..Steering::default()
     };
+    let members = HashMap::<_, _>::from_iter(group.members.iter().map(|it| (&it.id, it)));
+    let picked = sets::plan(deployment, revisions, &steering, now).judged;
+    let picked = picked.iter().filter_map(|(name, care)| Some((*members.get(name)?, *care)));
     let mut cleared = Vec::new();
-    for (name, care) in sets::plan(deployment, revisions, &steering, now).judged {
-        if let Some(member) = group.members.iter().find(|member| member.id == name)
-            && trial.clear(member, care).await?
-        {
-            cleared.extend(member.machine.clone());
-            steering.cleared.insert(name);
-        }
+    for member in trial.clear(picked.collect()).await? {
+        cleared.extend(member.machine.clone());
+        steering.cleared.insert(member.id.clone());
     }
     let actions = sets::plan(deployment, revisions, &steering, now).actions;
 

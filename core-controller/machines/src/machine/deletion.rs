@@ -1,6 +1,6 @@
 //! Deleting a Machine: the steps of its Node's removal, each reported in its Deleting condition.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -24,6 +24,8 @@ use crate::{
 
 /// Long enough for a few probes of a cluster that is slow to answer.
 const DEFAULT_NODE_DELETION_SECONDS: i32 = 60;
+/// Even an empty Node is drained for this long. A wait that ends within it gets no status of its own.
+const MOMENT: Duration = Duration::from_secs(1);
 
 /// One pass over a Machine that is being deleted.
 pub(super) struct Deletion<'a> {
@@ -45,6 +47,12 @@ impl Deletion<'_> {
         }
         let (now, infrastructure) = (Timestamp::now(), &self.seen.infrastructure);
         let (reason, message) = match (self.permission(&machine).await?, &infrastructure.lookup) {
+            // Its pool has most likely deleted it, and is about to let it drain.
+            (Permission::WaitForPool(_), _)
+                if now < *memory.deleted_at.get_or_insert(now) + MOMENT =>
+            {
+                return Ok(Next::After(MOMENT));
+            }
             (Permission::WaitForPool(message), _) => (Reason::WaitingForPoolBudget, message),
             (Permission::HostsPoolwright(message), _) => (Reason::HostsPoolwright, message),
             // Without its infrastructure object, nobody knows whether the Machine may go.
@@ -84,6 +92,11 @@ impl Deletion<'_> {
         now: Timestamp,
     ) -> Result<Next, Error> {
         let Self { engine, pass, seen, connection } = *self;
+        if let Some((Step::Drain, since)) = memory.waiting
+            && now < since + MOMENT
+        {
+            return Ok(report::wake_at(Some(since + MOMENT), now));
+        }
         let (deleted, mut removal) = (machine.clone(), self.removal(&machine));
         let judge = || RemovalReason::of_machine(engine, &deleted, seen.infrastructure.object());
         let (reason, claimant) =
@@ -97,8 +110,12 @@ impl Deletion<'_> {
             };
             removal.finished = Some(step);
             let Some((message, failure)) = report::obstacle(outcome)? else { continue };
-            let since = memory.waiting.filter(|(held, _)| *held == step).map_or(now, |(_, at)| at);
+            let waited = memory.waiting.filter(|(held, _)| *held == step);
+            let since = waited.map_or_else(Timestamp::now, |(_, at)| at);
             memory.waiting = Some((step, since));
+            if step == Step::Drain && failure.is_none() && waited.is_none() {
+                return Ok(Next::After(MOMENT));
+            }
             let began = step.began(&machine).unwrap_or(since);
             if step == Step::EndInstance && failure.is_none() && now < began + PACE {
                 return Ok(report::wake_at(Some(began + PACE), now));

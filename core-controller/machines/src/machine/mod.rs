@@ -10,6 +10,7 @@ use kube::ResourceExt;
 use poolwright_api::{Machine, keys};
 use poolwright_engine::{
     Cascade, Connection, Engine, Error, Key, Next, Pass, Reconciler,
+    contract::is_launching,
     deletion::Rules,
     meta,
     removal::{Claimant, NodeLookup, RemovalReason, Step},
@@ -43,8 +44,10 @@ struct Observed {
 
 #[derive(Default)]
 pub(crate) struct Memory {
-    /// When its status was last written, or else when it was first seen.
-    described_at: Option<Timestamp>,
+    /// Since when the status of a Machine that is starting has been held back.
+    held_since: Option<Timestamp>,
+    /// When it was first seen to be deleted and to wait for its pool.
+    deleted_at: Option<Timestamp>,
     /// The step of its deletion that waits, and since when.
     waiting: Option<(Step, Timestamp)>,
     /// Why its Node goes, as judged when the removal began.
@@ -95,7 +98,7 @@ impl Reconciler for Controller {
 
         let failure = report::failure(self.act(&mut machine, &seen, &connection).await)?;
         let now = Timestamp::now();
-        let due = *memory.described_at.get_or_insert(now) + PACE;
+        let due = *memory.held_since.get_or_insert(now) + PACE;
         if status::is_starting(&machine, &seen) && failure.is_none() && now < due {
             return Ok(report::wake_at(Some(due), now));
         }
@@ -109,9 +112,7 @@ impl Reconciler for Controller {
             status::describe(machine, &seen, failure.as_ref(), now);
         };
         let described = engine.machines.update_status(&machine, describe).await?;
-        if !Arc::ptr_eq(&described, &machine) {
-            memory.described_at = Some(now);
-        }
+        memory.held_since = None;
         if let Some(message) =
             failure_message(&described).filter(|_| failure_message(&machine).is_none())
         {
@@ -160,7 +161,8 @@ impl Controller {
         // The finalizer comes first: a provider starts once its object has an owner.
         *machine = engine.machines.update(machine, |machine| complete(machine, seen)).await?;
         let owner = owner::as_controller(&**machine);
-        for referenced in seen.referenced() {
+        // The bridge adds the owner when it says that the instance is up, which saves a write.
+        for referenced in seen.referenced().filter(|it| !it.object().is_some_and(is_launching)) {
             referenced.adopt(engine, &owner, &machine.spec.cluster_name).await?;
         }
         if let (Ok(workload), Some(node)) = (connection, seen.node.node()) {

@@ -108,10 +108,10 @@ pub(super) fn available_at(machine: &Machine) -> Option<Timestamp> {
     })
 }
 
-/// Whether a new Machine still lacks its Node or its provider's word, which can come in either order.
+/// Whether a new Machine still lacks a ready Node or its provider's word, which can come in either order.
 pub(super) fn is_starting(machine: &Machine, seen: &Observed) -> bool {
-    let complete =
-        seen.node.node().is_some() && seen.infrastructure.has_been_ready(Role::Infrastructure);
+    let complete = seen.node.node().is_some_and(|node| node.ready_since().is_some())
+        && seen.infrastructure.has_been_ready(Role::Infrastructure);
     !complete && !has_joined(machine)
 }
 

@@ -33,6 +33,36 @@ fn the_stand_in_detector_reports_a_redeployment_with_its_time() -> Result<()> {
 }
 
 #[test]
+fn a_withdrawn_notice_leaves_the_node_as_its_user_had_it() -> Result<()> {
+    shared(async |t| {
+        t.running_pool(Cloud::Azure, 1).await?;
+        // The pool would replace the Machine at once. Without it, the Node is drained in place.
+        let pool = t.list("AzureMachinePool", "").await?.remove(0);
+        t.annotate("AzureMachinePool", pool.name(), "cluster.x-k8s.io/paused", Some("")).await?;
+        t.wait_condition("AzureMachinePool", pool.name(), "Paused", "True").await?;
+        let node = t.nodes().await?.remove(0);
+        let (name, is_drained) = (node.name(), |node: &Value| {
+            node.annotation("poolwright.dev/removal-reason") == "CloudNotice"
+        });
+        for is_cordoned in [true, false] {
+            t.patch("Node", name, json!({"spec": {"unschedulable": is_cordoned}})).await?;
+            for (status, expected) in [("True", true), ("False", false)] {
+                let notice =
+                    json!({"type": "CloudNotice", "status": status, "reason": "Interruption"});
+                let patch = json!({"status": {"conditions": [notice]}}).to_string();
+                t.sandbox
+                    .kubectl(&["patch", "node", name, "--subresource=status", "-p", &patch])
+                    .await?;
+                t.wait_for("Node", name, "heeds it", |node| is_drained(node) == expected).await?;
+            }
+            let node = t.get("Node", name).await?;
+            assert_eq!(node["spec"]["unschedulable"] == true, is_cordoned);
+        }
+        t.annotate("AzureMachinePool", pool.name(), "cluster.x-k8s.io/paused", None).await
+    })
+}
+
+#[test]
 fn the_agent_sets_its_condition_with_the_charts_rights_and_may_touch_no_other_node() -> Result<()> {
     shared(async |t| {
         t.running_pool(Cloud::Azure, 2).await?;

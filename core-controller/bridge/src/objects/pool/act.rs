@@ -1,11 +1,12 @@
 //! Carries out a plan.
 
-use std::time::Duration;
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use poolwright_engine::{
-    Error,
-    gate::Care,
-    meta,
+    Error, meta,
     removal::{Claimant, NodeLookup, RemovalReason, Remover},
     rollout::{Group, Trial},
 };
@@ -55,18 +56,14 @@ pub(super) async fn clear_victims(
     group: &Group,
     plan: &mut Plan,
 ) -> Result<(), Error> {
-    let picked: Vec<_> = plan.drain.drain(..).zip(plan.reasons.drain(..)).collect();
-    for (id, (reason, care)) in picked {
-        let member =
-            (care != Care::None).then(|| group.members.iter().find(|it| it.id == id.as_str()));
-        if let Some(member) = member.flatten()
-            && !trial.clear(member, care).await?
-        {
-            continue;
-        }
-        plan.drain.push(id);
-        plan.reasons.push((reason, care));
-    }
+    let members = HashMap::<_, _>::from_iter(group.members.iter().map(|it| (it.id.as_str(), it)));
+    let victims: Vec<_> = plan.drain.drain(..).zip(plan.reasons.drain(..)).collect();
+    let picked =
+        victims.iter().filter_map(|(id, (_, care))| Some((*members.get(id.as_str())?, *care)));
+    let cleared = trial.clear(picked.collect()).await?;
+    let cleared = HashSet::<_>::from_iter(cleared.into_iter().map(|it| it.id.as_str()));
+    let may_go = |id: &str| cleared.contains(id) || !members.contains_key(id);
+    (plan.drain, plan.reasons) = victims.into_iter().filter(|(id, _)| may_go(id.as_str())).unzip();
     Ok(())
 }
 

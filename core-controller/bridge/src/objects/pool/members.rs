@@ -7,12 +7,12 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::{MachinePool, keys};
 
 use poolwright_engine::{
-    Error, Key, Objects, Workload, conditions, contract, meta, removal::RemovalReason,
+    Error, Key, Mode, Objects, Workload, conditions, contract, meta, removal::RemovalReason,
 };
 use poolwright_proto::InstanceState;
 use prost::Message;
@@ -133,7 +133,12 @@ impl Context<'_> {
             return Ok(None);
         };
         let basis = self.basis(entry, &member);
-        if entry.described != Some(basis) {
+        // One that is about to be let go would take its last status with it.
+        let is_finished = entry.gone
+            && entry.drained
+            && entry.is_departing()
+            && member.finalizers() == [FINALIZER];
+        if entry.described != Some(basis) && !is_finished {
             member = self.members.update(&member, |it| self.describe(id, entry, it)).await?;
             (entry.member, entry.described) = (Some(member.clone()), Some(basis));
         }
@@ -189,6 +194,15 @@ impl Context<'_> {
         hasher.finish()
     }
 
+    /// Whether an instance has just come up, while its member has no Machine for an owner yet.
+    fn is_up(&self, entry: &Entry, member: &DynamicObject) -> bool {
+        self.job.engine.settings.mode == Mode::Standalone
+            && contract::is_launching(member)
+            && member.owner_references().iter().all(|it| it.controller != Some(true))
+            && !entry.is_leaving()
+            && entry.instance.as_ref().is_some_and(|it| it.state() == InstanceState::Running)
+    }
+
     fn describe(&self, id: &InstanceId, entry: &Entry, member: &mut DynamicObject) {
         let pool = &*self.job.object;
         meta::add_finalizer(member, FINALIZER);
@@ -199,6 +213,11 @@ impl Context<'_> {
         labels.insert(keys::CLUSTER_NAME_LABEL.to_owned(), self.cluster.name.clone());
         if let Some(owner) = self.owner {
             labels.insert(keys::POOL_NAME_LABEL.to_owned(), keys::label_value(&owner.name_any()));
+        }
+        // Its Machine leaves this for the write that ends the launch.
+        if let Some(machine) = entry.machine.as_deref().filter(|_| self.is_up(entry, member)) {
+            let owner = meta::owner_reference(&self.job.engine.machines.resource(), machine);
+            meta::set_owner(member, OwnerReference { controller: Some(true), ..owner });
         }
         member.data["spec"] = json!({"instanceID": id.as_str(), "providerID": entry.provider_id()});
         if entry.instance.is_none() && !entry.gone {
@@ -247,8 +266,19 @@ pub(super) async fn dismiss(
     members: &Objects,
     entries: Vec<(&Entry, RemovalReason)>,
 ) -> Result<(), Error> {
-    all(entries.iter().map(|(entry, _)| dismiss_one(session.job, members, entry)).collect())
-        .await?;
+    let job = session.job as &Job<'_>;
+    if job.is_deleting() {
+        // All are known to go, so no Machine need first say that it waits for its pool.
+        let send_off = async |entry: &Entry, reason| {
+            if let Some(member) = entry.member.as_deref().and_then(|it| members.peek(&Key::of(it)))
+            {
+                let_drain(members, &member, reason).await?;
+            }
+            dismiss_one(job, members, entry).await
+        };
+        return all(entries.iter().map(|(entry, reason)| send_off(entry, *reason)).collect()).await;
+    }
+    all(entries.iter().map(|(entry, _)| dismiss_one(job, members, entry)).collect()).await?;
     let current: Vec<_> = entries
         .iter()
         .filter_map(|(entry, reason)| {

@@ -57,6 +57,7 @@ struct Notes {
     holds_renewed: Option<Timestamp>,
     refresh_started: Option<Timestamp>,
     gauges: Option<Gauges>,
+    drained: teardown::Drained,
 }
 
 impl KindController for Pools {

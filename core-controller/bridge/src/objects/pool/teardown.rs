@@ -1,5 +1,8 @@
 //! A deleted pool: every Node is drained, then the cloud's pool goes, and then the members.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use kube::ResourceExt;
 use poolwright_api::{MachinePool, keys};
 use poolwright_engine::{Cascade, Reason, contract, meta, removal::RemovalReason};
@@ -17,6 +20,32 @@ use crate::{
     rollout::{self, Goal},
     session::{ProviderSession, SessionState},
 };
+
+/// The instances that are drained while others still are not.
+///
+/// A cloud may take a call for each instance that is ended by name, and takes one for the whole pool.
+/// So they wait for the rest while drains keep ending, but not so long that they cost much.
+#[derive(Default)]
+pub(super) struct Drained {
+    count: usize,
+    /// When the first of them was seen, and the last.
+    seen: Option<(Timestamp, Timestamp)>,
+}
+
+impl Drained {
+    fn wait_until(
+        &mut self,
+        count: usize,
+        poll_interval: Duration,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let (first, last) = self.seen.unwrap_or((now, now));
+        let last = if count > self.count { now } else { last };
+        (self.count, self.seen) = (count, (count > 0).then_some((first, last)));
+        let until = (last + poll_interval / 3).min(first + poll_interval * 20);
+        (count > 0 && now < until).then_some(until)
+    }
+}
 
 pub(super) async fn advance(
     job: &mut Job<'_>,
@@ -38,8 +67,15 @@ pub(super) async fn advance(
     let listing = cloud.listing.clone().unwrap_or_default();
     let mut instances = PoolInstances::read(&mut session, &cloud, &mut notes.history).await?;
     let snapshot = snapshot::of(&session, None, Goal::Teardown, &instances, &listing, false);
-    let (plan, join_timeout) =
+    let (mut plan, join_timeout) =
         (rollout::plan(&snapshot), snapshot.policy.join_timeout.unsigned_abs());
+
+    let poll_interval = session.job.engine.settings.poll_interval;
+    if let Some(until) = notes.drained.wait_until(plan.remove.len(), poll_interval, session.job.now)
+    {
+        (plan.remove, plan.size) = (Vec::new(), None);
+        session.job.report.wake_in(until.duration_since(session.job.now).unsigned_abs());
+    }
 
     members::sync(
         &mut session,
@@ -95,4 +131,30 @@ async fn is_orphaned(job: &mut Job<'_>, owner: Option<&MachinePool>) -> Result<b
     let patch = Cascade::Delete.patch_for(&*job.object);
     job.object = job.served.cache.patch(&job.object, patch).await?;
     Ok(false)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn drained_instances_wait_only_while_more_follow_and_never_for_long() {
+        let trickle = Vec::from_iter((0..=120).map(|step| (step * 5, step as usize + 1)));
+        for (counts, waits) in [
+            (&[(0, 0)][..], false),
+            (&[(0, 1), (9, 1)], true),
+            (&[(0, 1), (10, 1)], false),
+            (&[(0, 1), (9, 2), (18, 2)], true),
+            (&[(0, 1), (10, 1), (11, 0), (12, 1)], true),
+            (&trickle[..120], true),
+            (&trickle, false),
+        ] {
+            let mut drained = Drained::default();
+            let ask = |(second, count): &(i64, usize)| {
+                let now = Timestamp::from_second(*second).unwrap();
+                drained.wait_until(*count, Duration::from_secs(30), now).is_some()
+            };
+            assert_eq!(Vec::from_iter(counts.iter().map(ask)).pop(), Some(waits), "{counts:?}");
+        }
+    }
 }

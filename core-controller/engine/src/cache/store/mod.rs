@@ -62,19 +62,24 @@ fn uid(object: &impl Cached) -> &str {
     object.meta().uid.as_deref().unwrap_or_default()
 }
 
-/// Drops the metadata that is large and that no controller reads.
+/// Drops the copy of the manifest, which is large and which no controller reads, and spare room.
 pub(super) fn trimmed<K: Cached>(mut object: K) -> Arc<K> {
-    let meta = object.meta_mut();
-    meta.managed_fields = None;
-    if let Some(annotations) = &mut meta.annotations {
+    if let Some(annotations) = &mut object.meta_mut().annotations {
         annotations.remove(LAST_APPLIED);
     }
+    object.meta_mut().owner_references.iter_mut().for_each(Vec::shrink_to_fit);
+    object.meta_mut().finalizers.iter_mut().for_each(Vec::shrink_to_fit);
+    object.compact();
     Arc::new(object)
 }
 
 impl<K: Cached> Store<K> {
     pub(super) fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.objects.get(key).cloned()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.objects.len()
     }
 
     pub(super) fn read_one(&mut self, pass: &Pass, key: &Key, view: Option<(usize, Unchanged<K>)>) {

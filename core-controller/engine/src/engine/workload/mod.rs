@@ -18,10 +18,15 @@ pub use self::{
     kubeconfig::workload_config,
     node::{Node, NodeCondition},
 };
-use crate::{Cache, Engine, Error, Index, Key, Pass, SecretData, Tracked, error::describe};
+use crate::{
+    Cache, Engine, Error, Index, Key, Pass, SecretData, Tracked, error::describe, fresh::FreshRead,
+    semaphores::KeyedSemaphores,
+};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(10);
 const LONGEST_BETWEEN_PROBES: Duration = Duration::from_secs(10);
+/// In Nodes.
+const SMALL_CLUSTER: usize = 50;
 
 /// How long an unused connection stays open once its Cluster and Machines have gone.
 const LONGEST_IDLE: Duration = Duration::from_secs(60);
@@ -50,12 +55,17 @@ pub struct Workload {
     claims: Arc<Claims>,
     /// Whether a Service has node ports, and when that was asked.
     pub(crate) has_node_ports: tokio::sync::Mutex<Option<(bool, Instant)>>,
+    marking: tokio::sync::Mutex<()>,
+    /// Whose turn it is to evict a Pod of each workload.
+    pub(crate) evicting: KeyedSemaphores<1>,
+    /// The Deployments that a drain has found to have several replicas, and when.
+    pub(crate) replicated: Mutex<HashMap<String, Instant>>,
     kubeconfig: Option<Arc<SecretData>>,
     health: Tracked<Option<Unreachable>>,
     /// Its API server's version, as of the last probe.
     pub version: Tracked<String>,
-    /// When the last list of Nodes that confirmed an absence began.
-    listed_at: tokio::sync::Mutex<Option<Instant>>,
+    /// The list of Nodes that confirms an absence.
+    listed: FreshRead<()>,
     probed: tokio::sync::watch::Sender<bool>,
     used_at: Mutex<Instant>,
 }
@@ -80,16 +90,19 @@ impl Workload {
         pass: &Pass,
         provider_id: &str,
     ) -> Result<Option<Arc<Node>>, Error> {
-        let asked_at = Instant::now();
         if self.node(pass, provider_id).is_none() {
-            let mut listed_at = self.listed_at.lock().await;
-            if listed_at.is_none_or(|at| at < asked_at) {
-                let began = Instant::now();
-                self.nodes.refresh_all().await?;
-                *listed_at = Some(began);
-            }
+            self.listed.get(self.nodes.refresh_all()).await?;
         }
         Ok(self.node(pass, provider_id))
+    }
+
+    /// Hold this while marking a Node. Each request at once opens a connection, which takes more
+    /// memory than a Machine, so a small cluster's Nodes are marked one after the other.
+    pub async fn turn_to_mark(&self) -> impl Send + '_ {
+        match self.nodes.count() <= SMALL_CLUSTER {
+            true => Some(self.marking.lock().await),
+            false => None,
+        }
     }
 
     /// Hold this while counting the disrupted Nodes and claiming one. `nodes` shows all claims so far.
@@ -191,10 +204,13 @@ impl Engine {
             attachments: OnceLock::new(),
             claims,
             has_node_ports: Default::default(),
+            marking: Default::default(),
+            evicting: Default::default(),
+            replicated: Default::default(),
             kubeconfig,
             health: Tracked::default(),
             version: Tracked::default(),
-            listed_at: Default::default(),
+            listed: Default::default(),
             probed: tokio::sync::watch::Sender::new(false),
             used_at: Mutex::new(Instant::now()),
         });

@@ -1,7 +1,8 @@
 //! When a Pod can wait no longer, because the cloud is about to take its Node.
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+
+use super::pod::Pod;
 
 use crate::notice::OVERDUE;
 

@@ -1,7 +1,9 @@
 //! Emptying a Node of its Pods, one step at a time. Only a cloud's deadline overrides a disruption budget.
 
+pub(super) mod census;
 mod deadline;
 mod load_balancers;
+mod pod;
 mod pods;
 mod report;
 mod rules;
@@ -13,7 +15,7 @@ use std::{sync::LazyLock, time::Duration};
 
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::{apps::v1::DaemonSet, core::v1::Pod};
+use k8s_openapi::api::{apps::v1::DaemonSet, core};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Api, ResourceExt,
@@ -26,9 +28,9 @@ use poolwright_runtime::{
 };
 
 pub use self::report::HELD_BY_BUDGET;
+use self::{pod::Pod, pods::Treatment, report::Obstacle};
 pub(super) use self::{pods::CORDONED_AT_ANNOTATION, rules::Rules, volumes::volumes};
-use self::{pods::Treatment, report::Obstacle};
-use crate::{Error, Key, Node, Progress, Workload, meta};
+use crate::{Error, Key, Node, Progress, Workload};
 
 pub(super) const OUT_OF_LOAD_BALANCERS_LABEL: &str =
     "node.kubernetes.io/exclude-from-external-load-balancers";
@@ -36,7 +38,8 @@ pub(super) const OUT_OF_LOAD_BALANCERS_LABEL: &str =
 /// How long the scheduler may go on binding Pods to a Node after its cordon. In a scale-in those
 /// are the very Pods that were just evicted from its neighbours.
 const SCHEDULER_LAG: SignedDuration = SignedDuration::from_secs(1);
-const EVICTIONS_AT_ONCE: usize = 8;
+const EVICTIONS_AT_ONCE: usize = 16;
+const LONGEST_WAIT_FOR_TURN: Duration = Duration::from_secs(2);
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 static EVICTIONS: LazyLock<Family<[(&str, &str); 1], Counter>> = LazyLock::new(|| {
@@ -108,11 +111,21 @@ impl Drain<'_> {
             Treatment::AwaitCompletion => Obstacle::Incomplete,
             Treatment::Evict => match self.awaits_successor(pod).await {
                 Ok(true) => Obstacle::NoSuccessor,
-                Ok(false) => evict(self.workload, &Key::of(pod), pod.uid()).await?,
+                Ok(false) => self.evict_in_turn(pod).await?,
                 Err(error) => Obstacle::Refused(error.to_string()),
             },
         };
         Some((obstacle, Key::of(pod)))
+    }
+
+    /// Two evictions at once under one budget conflict, and the API server then sleeps before it retries.
+    async fn evict_in_turn(&self, pod: &Pod) -> Option<Obstacle> {
+        let turns = pods::workload_of(pod).map(|name| self.workload.evicting.of(Key::global(name)));
+        let _turn = match &turns {
+            Some(turns) => tokio::time::timeout(LONGEST_WAIT_FOR_TURN, turns.acquire()).await.ok(),
+            None => None,
+        };
+        evict(self.workload, &Key::of(pod), pod.uid()).await
     }
 
     async fn awaits_successor(&self, pod: &Pod) -> Result<bool, Error> {
@@ -141,24 +154,6 @@ async fn orphans(workload: &Workload, mut daemons: Vec<Pod>) -> Result<Vec<Pod>,
     };
     daemons.retain(|pod| pods::daemon_set(pod).is_some_and(is_gone));
     Ok(daemons)
-}
-
-/// Who asks for a Node not to be disrupted, if anybody does: the Node itself, or Pods that would move.
-pub async fn asking_to_stay(
-    workload: &Workload,
-    node: &Node,
-    now: Timestamp,
-) -> Result<Option<String>, Error> {
-    if node.annotations().get(pods::DO_NOT_DISRUPT_ANNOTATION).is_some_and(|it| it == "true") {
-        return Ok(Some("its own annotation".to_owned()));
-    }
-    let mut pods = pods_on(workload, node).await?;
-    pods.retain(|pod| {
-        pods::asks_to_stay(pod, now)
-            && pods::daemon_set(pod).is_none()
-            && pods::treatment(pod, node, None, now) == Treatment::Evict
-    });
-    Ok((!pods.is_empty()).then(|| meta::list("Pod", pods.iter().map(Key::of))))
 }
 
 /// Undoes what a drain that is given up has done to the Pods that are still there.
@@ -216,7 +211,7 @@ async fn evict(workload: &Workload, key: &Key, uid: Option<String>) -> Option<Ob
 
 async fn evict_with(workload: &Workload, key: &Key, params: DeleteParams) -> Option<Obstacle> {
     let params = EvictParams { delete_options: Some(params), ..Default::default() };
-    let api = Api::<Pod>::namespaced(workload.client.clone(), &key.namespace);
+    let api = Api::<core::v1::Pod>::namespaced(workload.client.clone(), &key.namespace);
     let obstacle = match api.evict(&key.name, &params).await {
         Ok(_) => Obstacle::Terminating,
         Err(error) => Obstacle::of_refusal(&error)?,

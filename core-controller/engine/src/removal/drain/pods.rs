@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Pod, PodCondition};
+use k8s_openapi::api::core::v1::PodCondition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use poolwright_api::{DrainBehavior, DrainConfig, keys};
 
+use super::pod::Pod;
 use crate::Node;
 
 pub(in crate::removal) const CORDONED_AT_ANNOTATION: &str = "poolwright.dev/cordoned-at";

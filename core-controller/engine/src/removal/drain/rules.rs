@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::{
-    api::core::v1::{Namespace, Pod},
-    apimachinery::pkg::apis::meta::v1::LabelSelector,
-};
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::LabelSelector};
 use kube::{Api, ResourceExt, api::ListParams, core::SelectorExt};
 use poolwright_api::{DrainConfig, GROUP, MachineDrainRuleSpec};
 use serde::Deserialize;
 
+use super::pod::Pod;
 use crate::{Engine, Error, Index, Key, Pass, Workload, selector};
 
 type Labels = BTreeMap<String, String>;
@@ -64,7 +62,7 @@ impl Rules {
     }
 
     /// What the first rule that matches a Pod says.
-    pub fn of(&self, pod: &Pod) -> Option<DrainConfig> {
+    pub(super) fn of(&self, pod: &Pod) -> Option<DrainConfig> {
         let none = Labels::new();
         let namespace =
             pod.metadata.namespace.as_ref().and_then(|it| self.namespaces.get(it)).unwrap_or(&none);

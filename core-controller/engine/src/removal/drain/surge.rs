@@ -4,13 +4,10 @@
 //! disruption budgets go on counting it. No object that is kept in Git changes, and all that a later
 //! pass needs to know is on the Pod.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{PersistentVolumeClaim, Pod},
-};
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::PersistentVolumeClaim};
 use kube::{
     Api, ResourceExt,
     api::{ListParams, Patch, PatchParams},
@@ -18,13 +15,18 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::pods::{condition, node_of, workload_of};
+use super::{
+    pod::{self, Pod},
+    pods::{condition, node_of, workload_of},
+};
 use crate::{Error, Key, Workload, size::Amount};
 
 const HASH_LABEL: &str = "pod-template-hash";
 const ANNOTATION: &str = "poolwright.dev/detached";
 /// Proxies and load balancers learn of a ready Pod within this.
 const PROPAGATION: Duration = Duration::from_secs(3);
+/// How long a Deployment is taken to still have several replicas, so that it is not read for each Pod.
+const KEPT: Duration = Duration::from_secs(2);
 
 /// What a detached Pod was.
 #[derive(Serialize, Deserialize)]
@@ -52,7 +54,6 @@ pub(super) async fn awaits_successor(
         return Ok(false);
     }
     if let Some(detached) = Detached::of(pod) {
-        let others = api(workload, pod).list(&ListParams::default().labels(HASH_LABEL)).await;
         let serves = |other: &Pod| {
             let ready =
                 condition(other, "Ready", "True").and_then(|it| it.last_transition_time.as_ref());
@@ -61,8 +62,10 @@ pub(super) async fn awaits_successor(
                 && workload_of(other).as_ref() == Some(&detached.workload)
                 && ready.is_some_and(|since| since.0 + PROPAGATION <= now)
         };
-        return Ok(now < detached.since + patience
-            && !others.map_err(failed("find the successor of"))?.iter().any(serves));
+        let (params, mut is_served) = (ListParams::default().labels(HASH_LABEL), false);
+        let listed = pod::visit(api(workload, pod), params, |other| is_served |= serves(&other));
+        listed.await.map_err(failed("find the successor of"))?;
+        return Ok(now < detached.since + patience && !is_served);
     }
     let (Some(name), Some(hash)) = (workload_of(pod), pod.labels().get(HASH_LABEL)) else {
         return Ok(false);
@@ -84,11 +87,21 @@ pub(super) async fn take_back(workload: &Workload, pod: &Pod) -> Result<(), Erro
 
 async fn can_run_twice(workload: &Workload, pod: &Pod, name: &str) -> kube::Result<bool> {
     let (client, namespace) = (&workload.client, &pod.namespace().unwrap_or_default());
-    let Some((_, name)) = name.strip_prefix("Deployment ").and_then(|it| it.split_once('/')) else {
+    let Some((_, own_name)) = name.strip_prefix("Deployment ").and_then(|it| it.split_once('/'))
+    else {
         return Ok(false);
     };
-    let deployment = Api::<Deployment>::namespaced(client.clone(), namespace).get_opt(name).await?;
+    if workload.replicated.lock().get(name).is_some_and(|seen| seen.elapsed() < KEPT) {
+        return Ok(false);
+    }
+    let deployment =
+        Api::<Deployment>::namespaced(client.clone(), namespace).get_opt(own_name).await?;
     let spec = deployment.and_then(|it| it.spec).unwrap_or_default();
+    if spec.replicas > Some(1) {
+        let mut replicated = workload.replicated.lock();
+        replicated.retain(|_, seen| seen.elapsed() < KEPT);
+        replicated.insert(name.to_owned(), Instant::now());
+    }
     // The strategy Recreate has no surge.
     let surge = spec.strategy.and_then(|it| it.rolling_update?.max_surge);
     if spec.replicas != Some(1) || surge.is_none_or(|surge| Amount::from(&surge).is_zero()) {

@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::api::{
-    core::v1::{PersistentVolume, PersistentVolumeClaim, Pod},
+    core::v1::{PersistentVolume, PersistentVolumeClaim},
     storage::v1::VolumeAttachment,
 };
 use kube::{Api, ResourceExt};
 
-use super::{pods, pods_on};
+use super::{pod::Pod, pods, pods_on};
 use crate::{Cache, Cached, Error, Index, Key, Node, Pass, Progress, Workload, meta};
 
 impl Cached for VolumeAttachment {

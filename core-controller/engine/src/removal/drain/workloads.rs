@@ -8,20 +8,20 @@ use std::{
 };
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod, PodCondition};
-use kube::{Api, ResourceExt, api::ListParams};
+use k8s_openapi::api::core::v1::PodCondition;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    census::{Census, Tally, is_crashing, is_ready, waiting_reason},
+    pod::Pod,
     pods::{self, Treatment, condition, node_of, workload_of},
     report::Obstacle,
 };
-use crate::{Error, Key, Node, Workload};
+use crate::{Error, Key, Node, Workload, meta};
 
 /// A Pod that cannot be scheduled is given this share of the timeout, since it is not just slow.
 const UNSCHEDULABLE_SHARE: u32 = 5;
-/// With no readiness probe a Pod is ready between its crashes, so it has to stay up for this long.
-const UP_AFTER_A_CRASH: Duration = Duration::from_secs(60);
 
 /// The workloads that had ready Pods on a Node before its drain.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,53 +69,49 @@ impl StuckPod {
     }
 }
 
-/// The unfinished Pods of some namespaces.
-pub async fn pods_in(workload: &Workload, namespaces: BTreeSet<&str>) -> Result<Vec<Pod>, Error> {
-    let params = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let mut pods = Vec::new();
-    for namespace in namespaces {
-        let listed = Api::<Pod>::namespaced(workload.client.clone(), namespace).list(&params).await;
-        let failed =
-            |error| Error::request("list the Pods of", "Namespace", Key::global(namespace), error);
-        pods.extend(listed.map_err(failed)?);
+/// What a drain of a Node would find there.
+pub struct Tenants {
+    /// Who asks for the Node not to be disrupted, if anybody does: the Node, or Pods that would move.
+    pub asking_to_stay: Option<String>,
+    /// The workloads that would give up a ready Pod.
+    pub workloads: BTreeSet<String>,
+}
+
+impl Tenants {
+    /// Lists the Node's Pods.
+    pub async fn of(workload: &Workload, node: &Node, now: Timestamp) -> Result<Self, Error> {
+        Ok(Self::among(super::pods_on(workload, node).await?, node, now))
     }
-    Ok(pods)
+
+    fn among(mut pods: Vec<Pod>, node: &Node, now: Timestamp) -> Self {
+        pods.retain(|pod| {
+            pods::daemon_set(pod).is_none()
+                && pods::treatment(pod, node, None, now) == Treatment::Evict
+        });
+        let asking =
+            Vec::from_iter(pods.iter().filter(|pod| pods::asks_to_stay(pod, now)).map(Key::of));
+        let asking_to_stay = match node.annotations().get(pods::DO_NOT_DISRUPT_ANNOTATION) {
+            Some(said) if said == "true" => Some("its own annotation".to_owned()),
+            _ => (!asking.is_empty()).then(|| meta::list("Pod", asking)),
+        };
+        let workloads =
+            pods.iter().filter(|pod| is_ready(pod, now)).filter_map(workload_of).collect();
+        Self { asking_to_stay, workloads }
+    }
 }
 
 impl Moved {
-    /// Counts the workloads that a drain of the Node would move.
-    pub async fn from(
-        workload: &Workload,
-        node: &Node,
-        new_nodes: &BTreeSet<String>,
-        now: Timestamp,
-    ) -> Result<Self, Error> {
-        let mut moving = super::pods_on(workload, node).await?;
-        moving.retain(|pod| {
-            pods::daemon_set(pod).is_none()
-                && pods::treatment(pod, node, None, now) == Treatment::Evict
-                && workload_of(pod).is_some()
-        });
-        let namespaces = moving.iter().filter_map(|pod| pod.metadata.namespace.as_deref());
-        Ok(Self::count(&moving, &pods_in(workload, namespaces.collect()).await?, new_nodes, now))
-    }
-
-    fn count(moving: &[Pod], all: &[Pod], new_nodes: &BTreeSet<String>, now: Timestamp) -> Self {
-        let names: BTreeSet<_> =
-            moving.iter().filter(|pod| is_ready(pod, now)).filter_map(workload_of).collect();
-        let is_on_new_node = |pod: &Pod| node_of(pod).is_some_and(|node| new_nodes.contains(node));
-        let mut moved = Self { since: now, ..Self::default() };
-        for (name, pods) in by_workload(all).into_iter().filter(|(name, _)| names.contains(name)) {
-            let ready: Vec<_> = pods.iter().filter(|pod| is_ready(pod, now)).collect();
-            let crashing: Vec<_> = pods.iter().filter(|pod| is_crashing(pod, now)).collect();
-            let is_the_nodes_fault = |pod: &Pod| {
-                let is_twin = |other: &Pod| other.owner_references() == pod.owner_references();
-                is_on_new_node(pod) && ready.iter().any(|it| is_twin(it) && !is_on_new_node(it))
-            };
+    /// The workloads that a drain would move, as a census of them shows them.
+    pub fn count(tenants: &Tenants, census: &Census<'_>) -> Self {
+        let mut moved = Self { since: census.now, ..Self::default() };
+        for name in &tenants.workloads {
+            let tally = census.tally(name);
+            let crashing =
+                Vec::from_iter(tally.unready.iter().filter(|pod| is_crashing(pod, census.now)));
             // A workload that crashes by itself is ready by chance, and says nothing about the nodes.
-            if crashing.iter().all(|pod| is_the_nodes_fault(pod)) {
+            if crashing.iter().all(|pod| census.is_on_new_node(pod) && tally.has_proven_twin(pod)) {
                 moved.is_short |= !crashing.is_empty();
-                moved.ready.insert(name, ready.len() + crashing.len());
+                moved.ready.insert(name.clone(), tally.ready + crashing.len());
             }
         }
         moved
@@ -133,32 +129,29 @@ impl Moved {
         self.ready.is_empty()
     }
 
-    /// The namespaces of the workloads.
-    pub fn namespaces(&self) -> impl Iterator<Item = &str> {
-        self.ready.keys().filter_map(|name| Some(name.split_once(' ')?.1.split_once('/')?.0))
+    /// The names of the workloads.
+    pub fn workloads(&self) -> impl Iterator<Item = &String> {
+        self.ready.keys()
     }
 
     /// A Pod's time runs from its creation, but not before `room_since`, and not while that is `None`.
     pub fn recovery(
         &self,
-        pods: &[Pod],
+        census: &Census<'_>,
         room_since: Option<Timestamp>,
         timeout: Duration,
-        now: Timestamp,
     ) -> Recovery {
-        let mut by_workload = by_workload(pods);
+        let now = census.now;
         let (mut recovery, mut failure, mut stuck) = (Recovery::Whole, None, Vec::new());
         for (name, before) in &self.ready {
-            let pods = by_workload.remove(name).unwrap_or_default();
-            let (ready, waiting): (Vec<_>, Vec<_>) =
-                pods.into_iter().partition(|pod| is_ready(pod, now));
-            if ready.len() >= *before {
+            let Tally { ready, unready: waiting, .. } = census.tally(name);
+            if ready >= before {
                 continue;
             }
-            let short = format!("{name} has {} of its {before} ready Pods", ready.len());
+            let short = format!("{name} has {ready} of its {before} ready Pods");
             // A Pod that was stuck before is no failure while enough others have time left.
-            let mut hopeful = ready.len() + waiting.len();
-            for pod in &waiting {
+            let mut hopeful = ready + waiting.len();
+            for pod in waiting {
                 let born = pod.creation_timestamp().map_or(now, |time| time.0).max(self.since);
                 let limit = if unschedulable(pod).is_some() {
                     timeout / UNSCHEDULABLE_SHARE
@@ -172,7 +165,7 @@ impl Moved {
                 }
                 recovery = Recovery::Waiting(message);
                 if let Some(node) = node_of(pod).map(str::to_owned) {
-                    let Key { namespace, name } = Key::of(*pod);
+                    let Key { namespace, name } = Key::of(pod);
                     stuck.push(StuckPod { namespace, name, uid: pod.uid(), node });
                 }
             }
@@ -184,46 +177,9 @@ impl Moved {
     }
 }
 
-/// The Pods that are not being deleted.
-fn by_workload(pods: &[Pod]) -> BTreeMap<String, Vec<&Pod>> {
-    let mut sorted = BTreeMap::<_, Vec<_>>::new();
-    for pod in pods.iter().filter(|pod| pod.metadata.deletion_timestamp.is_none()) {
-        if let Some(name) = workload_of(pod) {
-            sorted.entry(name).or_default().push(pod);
-        }
-    }
-    sorted
-}
-
-fn is_ready(pod: &Pod, now: Timestamp) -> bool {
-    pod.metadata.deletion_timestamp.is_none()
-        && condition(pod, "Ready", "True").is_some()
-        && !is_crashing(pod, now)
-}
-
-fn is_crashing(pod: &Pod, now: Timestamp) -> bool {
-    let crashed_at = |container: &ContainerStatus| {
-        let states = [&container.state, &container.last_state].into_iter().flatten();
-        let mut ends = states.filter_map(|state| state.terminated.as_ref());
-        Some(ends.find(|end| end.exit_code != 0)?.finished_at.as_ref()?.0)
-    };
-    waiting_reason(pod) == Some("CrashLoopBackOff")
-        || containers(pod).filter_map(crashed_at).any(|at| now < at + UP_AFTER_A_CRASH)
-}
-
 fn unschedulable(pod: &Pod) -> Option<&PodCondition> {
     condition(pod, "PodScheduled", "False")
         .filter(|it| it.reason.as_deref() == Some("Unschedulable"))
-}
-
-fn waiting_reason(pod: &Pod) -> Option<&str> {
-    containers(pod).find_map(|it| it.state.as_ref()?.waiting.as_ref()?.reason.as_deref())
-}
-
-fn containers(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
-    let lists =
-        pod.status.iter().flat_map(|it| [&it.init_container_statuses, &it.container_statuses]);
-    lists.flatten().flatten()
 }
 
 /// In the scheduler's or the kubelet's words.
@@ -315,10 +271,16 @@ mod tests {
             ("job:ready", "job:pending", 999, "Whole"),
             ("bare:ready", "", 999, "Whole"),
         ] {
-            let moved =
-                Moved::count(&pods(before)[..1], &pods(before), &["new".into()].into(), at(0));
+            let tenants = Tenants::among(pods(before)[..1].to_vec(), &Node::default(), at(0));
+            let new_nodes = ["new".into()].into();
+            let census = |words, second| {
+                let mut census = Census::of(&tenants.workloads, &new_nodes, at(second));
+                pods(words).into_iter().for_each(|pod| census.count(pod));
+                census
+            };
+            let moved = Moved::count(&tenants, &census(before, 0));
             let recovery =
-                |room| moved.recovery(&pods(after), room, Duration::from_secs(100), at(second));
+                |room| moved.recovery(&census(after, second), room, Duration::from_secs(100));
             assert!(
                 format!("{:?}", recovery(Some(at(0)))).starts_with(expected),
                 "{before} to {after}: {:?}",
@@ -326,5 +288,15 @@ mod tests {
             );
             assert!(!matches!(recovery(None), Recovery::Failed(..)), "{after} failed with no room");
         }
+    }
+
+    #[test]
+    fn a_census_keeps_no_pod_that_is_ready_or_of_another_workload() {
+        let (web, new_nodes) = ("Deployment apps/web".to_owned(), BTreeSet::new());
+        let mut census = Census::of([&web], &new_nodes, at(0));
+        let words = "web-1:ready web-1:ready web-1:pending db-1:ready db-1:pending";
+        pods(words).into_iter().for_each(|pod| census.count(pod));
+        let kept = |name| (census.tally(name).ready, census.tally(name).unready.len());
+        assert_eq!([kept(&web), kept("Deployment apps/db")], [(2, 1), (0, 0)]);
     }
 }
