@@ -197,12 +197,12 @@ fn test_command(filter: &[String]) -> Result<Command> {
     Ok(command)
 }
 
-/// It needs neither cloud provider, and so none of the SDKs.
 fn bench(args: &[String]) -> Result<()> {
     anyhow::ensure!(cfg!(target_os = "linux"), "the benchmark reads /proc, and so needs Linux");
-    tools::provide(tools::CONTROL_PLANE)?;
-    let packages = ["--package=poolwright-core", "--package=poolwright-bench"];
-    run(cargo::command().args(["build", "--release", "--locked"]).args(packages))?;
+    tools::provide(&[tools::CONTROL_PLANE, tools::CLIENTS].concat())?;
+    let programs = ["", "-bench", "-core", "-provider-aws", "-provider-azure"];
+    let programs = programs.map(|suffix| format!("--bin=poolwright{suffix}"));
+    run(cargo::command().args(["build", "--release", "--locked", "--workspace"]).args(programs))?;
     let program = cargo::output_folder()?.with_file_name("release").join("poolwright-bench");
     shell::hand_over(Command::new(program).args(args))
 }

@@ -1,6 +1,6 @@
 //! A cloud in memory, whose instances run as soon as they are asked for.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
 use poolwright_provider_kit::Owner;
@@ -15,8 +15,8 @@ pub(crate) struct Cloud {
     groups: HashMap<Owner, Group>,
     /// How many instances have ever been launched.
     pub(crate) launched: usize,
-    /// By RPC.
-    pub(crate) calls: BTreeMap<String, u64>,
+    /// How often a group has been listed.
+    pub(crate) lists: u64,
     /// Counts the calls that would write to a real cloud.
     pub(crate) writes: watch::Sender<u64>,
     /// Whether it has core ask for notices between polls, as AWS does for spot instances.
@@ -35,8 +35,8 @@ struct Group {
 
 impl Cloud {
     pub(crate) fn new(boot: mpsc::UnboundedSender<Host>) -> Self {
-        let (groups, calls, writes, deadlines) = Default::default();
-        Self { groups, launched: 0, calls, writes, is_spot: false, deadlines, boot }
+        let (groups, writes, deadlines) = Default::default();
+        Self { groups, launched: 0, lists: 0, writes, is_spot: false, deadlines, boot }
     }
 
     pub(crate) fn hosts(&self) -> impl Iterator<Item = &Host> {
@@ -57,6 +57,7 @@ impl Cloud {
         ended: &[String],
         size: usize,
     ) -> String {
+        let cluster = owner.to_pool().cluster;
         let group = self.groups.entry(owner).or_default();
         if let Some(version) = version {
             group.version = version;
@@ -64,7 +65,7 @@ impl Cloud {
         let ended: HashSet<_> = ended.iter().collect();
         group.hosts.retain(|host| !ended.contains(&host.name));
         group.hosts.resize_with(size, || {
-            let host = Host::new(self.launched, &group.version);
+            let host = Host::new(self.launched, cluster.clone(), &group.version);
             self.launched += 1;
             let _ = self.boot.send(host.clone());
             host

@@ -27,7 +27,7 @@ pub(crate) async fn edit(stage: &Stage, fleet: &mut Fleet) -> Result<f64> {
     };
     let started = Instant::now();
     // Admission webhooks refuse it for as long as their process is starting.
-    wait("the edit is accepted", async || fleet.grow().await.map(|()| true)).await?;
+    wait("the edit is accepted", async || fleet.grow(1).await.map(|()| true)).await?;
     while stage.cloud.lock().launched == launched {
         writes.changed().await?;
     }
@@ -62,7 +62,7 @@ pub(crate) async fn readiness(stage: &Stage, fleet: &Fleet) -> Result<Vec<f64>> 
         let mut shown = readiness.as_mut().try_filter(|is| future::ready(*is == ready));
         shown.next().await.context("the watch ended")??;
         samples.push(started.elapsed().as_secs_f64());
-        let counted = until(|| fleet.counts().1 + usize::from(!ready) == fleet.shape.machines());
+        let counted = until(|| fleet.counts().1 + usize::from(!ready) == fleet.wanted());
         // Upstream's pools do not count again for this.
         let _ = timeout(PAUSE * 4, counted).await;
         sleep(PAUSE).await;

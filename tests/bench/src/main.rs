@@ -24,8 +24,8 @@ async fn run(plan: Plan) -> Result<()> {
     for _ in 0..plan.runs {
         for &workload in &plan.workloads {
             for &contender in contenders.iter().filter(|it| it.takes_part_in(workload)) {
-                let stage = Stage::start(contender, &plan).await?;
-                stage.run(workload, |measurement| results.add(measurement)).await?;
+                let stage = Stage::start(contender, workload, &plan).await?;
+                stage.run(|measurement| results.add(measurement)).await?;
             }
         }
     }

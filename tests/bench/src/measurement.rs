@@ -29,6 +29,8 @@ pub enum Outcome {
     Latencies(Vec<f64>),
     /// Nodes were drained before their cloud took them.
     Drained(Drains),
+    /// Each of these commands took so many seconds.
+    Commands(Vec<(String, f64)>),
     /// It was watched for so many seconds.
     Watched(f64),
     /// It was given up after so many seconds, with so many Machines ready.
@@ -54,8 +56,12 @@ pub struct Cost {
     pub api_writes: BTreeMap<String, u64>,
     /// By RPC.
     pub provider_calls: BTreeMap<String, u64>,
-    /// Those of the calls that ask the cloud to change something.
+    /// The requests that a simulated cloud received, by action. Those that failed count too.
+    pub cloud_calls: BTreeMap<String, u64>,
+    /// Those that ask for a change, or for the instant cloud the provider calls that do.
     pub cloud_writes: u64,
+    /// Those that the cloud's rate limits refused.
+    pub throttled: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

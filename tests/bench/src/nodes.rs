@@ -8,9 +8,13 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, Client};
+use poolwright_sandbox::Scope;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
+
+use crate::fleet::count;
+use crate::tenants::Tenants;
 
 const JOINS_AT_ONCE: usize = 32;
 
@@ -20,13 +24,14 @@ pub(crate) struct Host {
     number: u32,
     /// Its id, and its Node's name.
     pub(crate) name: String,
+    cluster: String,
     pub(crate) version: String,
 }
 
 impl Host {
-    pub(crate) fn new(number: usize, version: &str) -> Self {
+    pub(crate) fn new(number: usize, cluster: String, version: &str) -> Self {
         let number = number.try_into().unwrap_or(u32::MAX);
-        Self { number, name: format!("i-{number:017x}"), version: version.to_owned() }
+        Self { number, name: format!("i-{number:017x}"), cluster, version: version.to_owned() }
     }
 
     pub(crate) fn provider_id(&self) -> String {
@@ -37,10 +42,12 @@ impl Host {
         Ipv4Addr::from_bits(10 << 24 | self.number).to_string()
     }
 
-    pub(crate) async fn join(&self, client: &Client) -> Result<()> {
+    fn node(&self) -> Value {
         let resources = json!({"cpu": "2", "memory": "8Gi", "pods": "110"});
         let calm = ["MemoryPressure", "DiskPressure", "PIDPressure"].map(|it| condition(it, false));
-        let node: Node = serde_json::from_value(json!({
+        json!({
+            "apiVersion": "v1",
+            "kind": "Node",
             "metadata": {"name": self.name, "labels": {
                 "kubernetes.io/hostname": self.name,
                 "kubernetes.io/os": "linux",
@@ -57,19 +64,64 @@ impl Host {
                 "conditions": Vec::from_iter(calm.into_iter().chain([condition("Ready", true)])),
                 "nodeInfo": {"kubeletVersion": self.version, "operatingSystem": "linux", "architecture": "amd64"},
             },
-        }))?;
-        let joined = Api::all(client.clone()).create(&PostParams::default(), &node).await;
-        joined.map(drop).with_context(|| format!("Node {} cannot join", self.name))
+        })
     }
 }
 
-/// Registers a Node for each host that boots.
-pub(crate) async fn run(client: Client, booted: mpsc::UnboundedReceiver<Host>) -> Result<()> {
-    let client = &client;
-    let hosts = UnboundedReceiverStream::new(booted).map(Ok);
-    hosts
-        .try_for_each_concurrent(JOINS_AT_ONCE, |host| async move { host.join(client).await })
-        .await
+/// Where a fleet's Nodes are.
+#[derive(Clone)]
+pub(crate) enum Nodes {
+    /// In the sandbox's API server. They join as its administrator, whose writes are not counted.
+    Sandbox(Scope),
+    Tenants(Tenants),
+}
+
+impl Nodes {
+    pub(crate) fn tenants(&self) -> Option<&Tenants> {
+        match self {
+            Self::Sandbox(_) => None,
+            Self::Tenants(tenants) => Some(tenants),
+        }
+    }
+
+    /// Registers a Node for each host that boots.
+    pub(crate) async fn run(self, booted: mpsc::UnboundedReceiver<Host>) -> Result<()> {
+        let (hosts, nodes) = (UnboundedReceiverStream::new(booted).map(Ok), &self);
+        hosts
+            .try_for_each_concurrent(JOINS_AT_ONCE, |host| async move { nodes.join(&host).await })
+            .await
+    }
+
+    pub(crate) async fn join(&self, host: &Host) -> Result<()> {
+        let scope = match self {
+            Self::Sandbox(scope) => scope,
+            Self::Tenants(tenants) => return tenants.join(&host.cluster, host.node()),
+        };
+        let node: Node = serde_json::from_value(host.node())?;
+        let joined = Api::all(scope.client()).create(&PostParams::default(), &node).await;
+        joined.map(drop).with_context(|| format!("Node {} cannot join", host.name))
+    }
+
+    pub(crate) async fn get(&self, cluster: &str, name: &str) -> Result<Value> {
+        match self {
+            Self::Sandbox(scope) => scope.get("Node", name).await,
+            Self::Tenants(tenants) => tenants.node(cluster, name),
+        }
+    }
+
+    pub(crate) async fn patch(&self, writer: &Scope, host: &Host, patch: Value) -> Result<()> {
+        match self {
+            Self::Sandbox(_) => writer.patch("Node", &host.name, patch).await,
+            Self::Tenants(tenants) => tenants.patch(&host.cluster, &host.name, &patch).map(drop),
+        }
+    }
+
+    pub(crate) async fn count(&self) -> Result<usize> {
+        match self {
+            Self::Sandbox(scope) => count(std::slice::from_ref(scope), "Node").await,
+            Self::Tenants(tenants) => Ok(tenants.counts().0),
+        }
+    }
 }
 
 pub(crate) async fn set_ready(client: Client, name: &str, ready: bool) -> Result<()> {

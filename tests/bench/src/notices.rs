@@ -33,13 +33,10 @@ pub(crate) async fn interrupt(stage: &Stage, fleet: &Fleet) -> Result<Drains> {
         cloud.hosts().step_by(5).map(|host| host.name.clone()).collect()
     };
     let pods = Api::namespaced(fleet.scope.client(), fleet.scope.namespace());
-    let account =
-        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-    fleet.scope.apply(account).await?;
     fill(&pods, &doomed).await?;
 
     // Just after a list is the worst moment: the notices wait longest for the next.
-    let lists = || stage.cloud.lock().calls.get("ListInstances").copied().unwrap_or(0);
+    let lists = || stage.cloud.lock().lists;
     let before = lists();
     until(|| lists() > before).await;
     sleep(REST_OF_THE_PAGES).await;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, clap::Parser)]
 #[command(bin_name = "cargo xtask bench")]
 pub struct Plan {
-    /// The size of a fleet. A rollout has a fifth of it, and the large pool ten times as much.
+    /// The size of a fleet. The other workloads grow and shrink with it.
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(10..=1000))]
     pub machines: u16,
 
@@ -19,11 +19,11 @@ pub struct Plan {
     pub runs: u16,
 
     /// The fleets to bring up, each in a sandbox of its own.
-    #[arg(long, value_delimiter = ',', default_value = "pool,set,pools,rollout,large")]
+    #[arg(long, value_delimiter = ',', default_values_t = Workload::value_variants().to_vec(), value_enum)]
     pub workloads: Vec<Workload>,
 
-    /// What is done to `pool` and `set` once they are up.
-    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "rest,restart,resume,edit,node,notices,delete")]
+    /// What is done to a fleet once it is up, as far as its workload has the step.
+    #[arg(long, value_delimiter = ',', num_args = 0.., default_values_t = Step::value_variants().to_vec(), value_enum)]
     pub steps: Vec<Step>,
 
     /// Default: all, but for upstream's where --upstream is not given.
@@ -43,7 +43,7 @@ pub struct Plan {
     pub time_limit: u64,
 
     /// How long a fleet is watched at rest.
-    #[arg(long, default_value_t = 300, value_name = "SECONDS")]
+    #[arg(long, default_value_t = 90, value_name = "SECONDS")]
     pub rest: u64,
 
     /// How many times each latency is taken in a run.
@@ -57,6 +57,10 @@ pub struct Plan {
     /// Core's --write-window, which a deletion soon after a start waits out.
     #[arg(long, default_value_t = 20, value_name = "SECONDS")]
     pub write_window: u64,
+
+    /// How many seconds pass in the simulated clouds in each real one. Their rate limits follow.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    pub clock_speed: u32,
 
     /// Where the results go.
     #[arg(long, default_value = "target/bench", value_name = "DIR")]
@@ -80,6 +84,25 @@ impl Plan {
             false => self.contenders.clone(),
         })
     }
+
+    pub(crate) fn steps_of(&self, workload: Workload, contender: Contender) -> Vec<Step> {
+        use {Step::*, Workload::*};
+        let all: &[Step] = match workload {
+            Small | Large => &[Up, Commands],
+            Pool | Set => &[Up, Rest, Restart, Resume, Edit, Node, Notices, Delete],
+            Pools | Shards => &[Up],
+            Rollout => &[Up, Roll],
+            Crowd => &[Up, Roll, CrowdedRoll],
+            Clusters => &[Up, Rest, Grow, Outage],
+            AwsSet | AzureSet => &[Up, Rest, Delete],
+            Aws | AwsLarge | Azure | AzureLarge => &[Up, Rest, Commands, Delete],
+        };
+        let is_asked =
+            |step: &&Step| step.to_possible_value().is_none() || self.steps.contains(step);
+        let can_take =
+            |step: &&Step| contender != Contender::Floor || matches!(step, Up | Roll | Delete);
+        all.iter().filter(is_asked).filter(can_take).copied().collect()
+    }
 }
 
 /// Who keeps the fleet.
@@ -97,9 +120,18 @@ pub enum Contender {
 }
 
 impl Contender {
-    /// The floor only makes fleets.
+    /// Whether the workload has a figure for it.
     pub fn takes_part_in(self, workload: Workload) -> bool {
-        self != Self::Floor || workload != Workload::Rollout
+        use Workload::*;
+        match self {
+            Self::Poolwright => true,
+            // These have their floor in kubectl, in their own first rollout, and in `clusters`.
+            Self::Floor => !matches!(workload, Small | Crowd | Shards),
+            // The others try what is ours in both modes, or have clusters that only core can read.
+            Self::Upstream | Self::UpstreamRaised => {
+                matches!(workload, Pool | Set | Pools | Rollout | Large)
+            }
+        }
     }
 
     pub(crate) fn is_upstream(self) -> bool {
@@ -125,16 +157,36 @@ impl Contender {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Workload {
+    /// One MachinePool of ten.
+    Small,
     /// One MachinePool.
     Pool,
     /// One MachineSet.
     Set,
     /// MachinePools of ten.
     Pools,
-    /// A small MachinePool that gets a new version.
-    Rollout,
     /// One MachinePool of ten times the size.
     Large,
+    /// A MachinePool of half the size, full of Pods with disruption budgets, that gets a new version.
+    Rollout,
+    /// A far smaller one among Pods that are not on its Nodes, and again among ten times as many.
+    Crowd,
+    /// As many Clusters as the size, each with its own API server and a MachinePool of ten.
+    Clusters,
+    /// The same, shared between two cores.
+    Shards,
+    /// The real AWS provider, with a MachinePool of a tenth of the size.
+    Aws,
+    /// The same with a MachineSet.
+    AwsSet,
+    /// The same with five MachinePools of the whole size.
+    AwsLarge,
+    /// The real Azure provider, with a MachinePool of a tenth of the size.
+    Azure,
+    /// The same with a MachineSet.
+    AzureSet,
+    /// The same with five MachinePools of the whole size.
+    AzureLarge,
 }
 
 /// One thing that is measured. They are taken in this order.
@@ -147,6 +199,9 @@ pub enum Step {
     /// From a new version until all Machines have it and are ready.
     #[value(skip)]
     Roll,
+    /// The same among more Pods that no drain touches.
+    #[value(skip)]
+    CrowdedRoll,
     /// Nothing happens.
     Rest,
     /// The controller is killed and started, with nothing to do.
@@ -159,6 +214,12 @@ pub enum Step {
     Node,
     /// A fifth of the instances get a spot notice at once, and are drained and replaced.
     Notices,
+    /// `poolwright`'s commands and ListInstances, beside kubectl.
+    Commands,
+    /// Nine Clusters in ten get one more Machine.
+    Grow,
+    /// The same, while the tenth cannot be reached.
+    Outage,
     /// From the deletion of the pool or set until nothing is left.
     Delete,
 }

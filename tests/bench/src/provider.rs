@@ -1,4 +1,4 @@
-//! The provider of the instant cloud. It counts its calls.
+//! The provider of the instant cloud.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,14 +20,8 @@ pub(crate) const KINDS: [(&str, KindType, &str); 4] = [
 pub(crate) struct InstantProvider(pub(crate) Arc<Mutex<Cloud>>);
 
 impl InstantProvider {
-    fn read(&self, rpc: &str) -> MutexGuard<'_, Cloud> {
-        let mut cloud = self.0.lock();
-        *cloud.calls.entry(rpc.to_owned()).or_default() += 1;
-        cloud
-    }
-
-    fn write(&self, rpc: &str) -> MutexGuard<'_, Cloud> {
-        let cloud = self.read(rpc);
+    fn write(&self) -> MutexGuard<'_, Cloud> {
+        let cloud = self.0.lock();
         cloud.writes.send_modify(|count| *count += 1);
         cloud
     }
@@ -48,7 +42,7 @@ fn resolved(revision: String) -> Option<Resolved> {
 #[kit::async_trait]
 impl kit::Provider for InstantProvider {
     async fn create_pool(&self, request: CreatePoolRequest) -> Result<CreatePoolResponse> {
-        let (mut cloud, owner) = (self.write("CreatePool"), owner(&request.pool));
+        let (mut cloud, owner) = (self.write(), owner(&request.pool));
         let version = request.spec.map(|spec| spec.kubernetes_version);
         let asked = request.size.unwrap_or(1).unsigned_abs() as usize;
         let size = cloud.ids(&owner).map_or(asked, |ids| ids.len());
@@ -56,7 +50,7 @@ impl kit::Provider for InstantProvider {
     }
 
     async fn update_pool(&self, request: UpdatePoolRequest) -> Result<UpdatePoolResponse> {
-        let (mut cloud, owner) = (self.write("UpdatePool"), owner(&request.pool));
+        let (mut cloud, owner) = (self.write(), owner(&request.pool));
         let ids = cloud.ids(&owner).ok_or_else(absent)?;
         let before = ids.len().try_into().unwrap_or(i32::MAX);
         let size = request.size_after(before, ids.iter().map(String::as_str)).unsigned_abs();
@@ -66,12 +60,14 @@ impl kit::Provider for InstantProvider {
     }
 
     async fn delete_pool(&self, request: DeletePoolRequest) -> Result<DeletePoolResponse> {
-        self.write("DeletePool").remove(&owner(&request.pool));
+        self.write().remove(&owner(&request.pool));
         Ok(DeletePoolResponse::default())
     }
 
     async fn list_instances(&self, request: ListInstancesRequest) -> Result<ListInstancesResponse> {
-        let all = self.read("ListInstances").list(&owner(&request.pool));
+        let mut cloud = self.0.lock();
+        cloud.lists += 1;
+        let all = cloud.list(&owner(&request.pool));
         kit::page(&request, all.ok_or_else(absent)?)
     }
 
@@ -79,7 +75,7 @@ impl kit::Provider for InstantProvider {
         &self,
         request: RefreshInstancesRequest,
     ) -> Result<RefreshInstancesResponse> {
-        let (mut cloud, owner) = (self.write("RefreshInstances"), owner(&request.pool));
+        let (mut cloud, owner) = (self.write(), owner(&request.pool));
         let all = cloud.list(&owner).ok_or_else(absent)?.instances;
         let (size, mut ended) = (all.len(), request.instance_ids);
         if ended.is_empty() && !request.cancel {
@@ -91,7 +87,7 @@ impl kit::Provider for InstantProvider {
 
     /// Offered so that core does all the work for it that it does for the AWS and Azure providers.
     async fn plan_pool(&self, request: PlanPoolRequest) -> Result<PlanPoolResponse> {
-        let exists = self.read("PlanPool").ids(&owner(&request.pool)).is_some();
+        let exists = self.0.lock().ids(&owner(&request.pool)).is_some();
         Ok(PlanPoolResponse { exists, ..Default::default() })
     }
 

@@ -1,149 +1,56 @@
-//! Takes a fleet through its steps, and checks that each one really came to its end.
+//! Takes a fleet through its steps.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use kube::api::ListParams;
-use poolwright_sandbox::{Object, Scope, wait};
-use serde_json::json;
+use anyhow::{Context, Result};
+use poolwright_sandbox::wait;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::fleet::{Fleet, Shape, until};
+use crate::fleet::{Fleet, count, until};
 use crate::floor::Floor;
 use crate::measurement::{Measurement, Outcome};
 use crate::meter::Meter;
 use crate::plan::{Contender, Step, Workload};
+use crate::pods::Pods;
+use crate::shape::{NEXT_VERSIONS, Shape, at_version};
 use crate::stage::Stage;
-use crate::{latency, notices};
+use crate::{checks, commands, latency, notices};
 
-const NEXT_VERSION: &str = "v1.34.4";
+/// One Cluster in so many is cut off in an outage.
+const OUTAGE_SHARE: usize = 10;
+/// How many are added for each that the first rollout had.
+const BYSTANDERS: usize = 9;
+
+/// What the steps of one run share.
+struct Run<'a> {
+    stage: &'a Stage,
+    fleet: Fleet,
+    floor: Option<Floor>,
+    pods: Option<Pods>,
+}
 
 impl Stage {
-    /// Measures a workload, and hands each result to `record` as it comes.
-    pub async fn run(
-        &self,
-        workload: Workload,
-        mut record: impl FnMut(Measurement) -> Result<()>,
-    ) -> Result<()> {
-        let shape = Shape::of(workload, self.plan.machines.into());
-        let mut fleet = Fleet::watch(self.scope.clone(), shape).await?;
-        let floor = match self.contender {
-            Contender::Floor => Some(self.sandbox.guard(Floor::learn(self, shape)).await?),
+    /// Measures its workload, and hands each result to `record` as it comes.
+    pub async fn run(&self, mut record: impl FnMut(Measurement) -> Result<()>) -> Result<()> {
+        let Self { contender, workload, .. } = *self;
+        let fleet = Fleet::watch(self.scope.clone(), self.shape).await?;
+        let floor = match contender {
+            Contender::Floor => Some(self.sandbox.guard(Floor::learn(self)).await?),
             _ => None,
         };
-        for step in self.steps(workload) {
-            let meter = Meter::start(self)?;
-            let work = async {
-                match &floor {
-                    Some(floor) => timed(floor.build()).await,
-                    None => self.take(step, &mut fleet).await,
-                }
-            };
-            let rest = if step == Step::Rest { self.plan.rest } else { 0 };
-            let limit = Duration::from_secs(self.plan.time_limit + rest);
-            let failed = || format!("{:?} failed at {workload:?}, {step:?}", self.contender);
-            let outcome = match timeout(limit, self.sandbox.guard(work)).await {
-                Ok(outcome) => outcome.with_context(failed)?,
-                Err(_) => {
-                    Outcome::Unfinished { seconds: limit.as_secs_f64(), ready: fleet.counts().1 }
-                }
-            };
-            let finished = !matches!(outcome, Outcome::Unfinished { .. });
-            if finished {
-                timeout(limit, self.quiet(&fleet)).await.context("its writes do not end")??;
+        let mut run = Run { stage: self, fleet, floor, pods: None };
+        for step in self.plan.steps_of(workload, contender) {
+            let failed = || format!("{contender:?} failed at {workload:?}, {step:?}");
+            let measurement = self.sandbox.guard(run.measure(step)).await.with_context(failed)?;
+            let is_unfinished = matches!(measurement.outcome, Outcome::Unfinished { .. });
+            let is_preparation = step == Step::Up
+                && matches!(workload, Workload::Small | Workload::Rollout | Workload::Crowd);
+            if is_unfinished || !is_preparation {
+                record(measurement)?;
             }
-            let cost = meter.read()?;
-            match &floor {
-                _ if !finished => {}
-                Some(floor) => check_running(&floor.scope, shape).await.with_context(failed)?,
-                None => self.check(step, &fleet).await.with_context(failed)?,
-            }
-            let (contender, machines) = (self.contender, shape.machines());
-            if (workload, step) != (Workload::Rollout, Step::Up) || !finished {
-                record(Measurement { workload, step, contender, machines, outcome, cost })?;
-            }
-            if !finished {
+            if is_unfinished {
                 break;
             }
-        }
-        Ok(())
-    }
-
-    fn steps(&self, workload: Workload) -> Vec<Step> {
-        let mut steps = vec![Step::Up];
-        match workload {
-            _ if self.contender == Contender::Floor => {}
-            Workload::Pool | Workload::Set => steps.extend(&self.plan.steps),
-            Workload::Rollout => steps.push(Step::Roll),
-            Workload::Pools | Workload::Large => {}
-        }
-        steps.sort();
-        steps.dedup();
-        steps
-    }
-
-    async fn take(&self, step: Step, fleet: &mut Fleet) -> Result<Outcome> {
-        match step {
-            Step::Up => {
-                timed(async {
-                    fleet.apply().await?;
-                    fleet.ready().await;
-                    Ok(())
-                })
-                .await
-            }
-            Step::Roll => timed(self.roll(fleet)).await,
-            Step::Rest => {
-                sleep(Duration::from_secs(self.plan.rest)).await;
-                Ok(Outcome::Watched(self.plan.rest as f64))
-            }
-            Step::Restart => self.restart(fleet).await,
-            Step::Resume => {
-                self.controller()?.restart()?;
-                latency::edit(self, fleet).await.map(Outcome::Took)
-            }
-            Step::Edit => latency::edits(self, fleet).await.map(Outcome::Latencies),
-            Step::Node => latency::readiness(self, fleet).await.map(Outcome::Latencies),
-            Step::Notices => self.interrupt(fleet).await,
-            Step::Delete => timed(self.delete(fleet)).await,
-        }
-    }
-
-    async fn roll(&self, fleet: &Fleet) -> Result<()> {
-        let kind = fleet.shape.kind;
-        let patch = json!({"spec": {"template": {"spec": {"version": NEXT_VERSION}}}});
-        fleet.scope.patch(kind, &Shape::name(0), patch).await?;
-        until(|| self.cloud.lock().hosts().all(|host| host.version == NEXT_VERSION)).await;
-        fleet.ready().await;
-        old_machines_gone(fleet).await
-    }
-
-    async fn interrupt(&self, fleet: &Fleet) -> Result<Outcome> {
-        let drains = notices::interrupt(self, fleet).await?;
-        old_machines_gone(fleet).await?;
-        Ok(Outcome::Drained(drains))
-    }
-
-    /// Lasts until the controller has gone over the fleet, which shows in its falling idle.
-    async fn restart(&self, fleet: &Fleet) -> Result<Outcome> {
-        let (started, controller) = (Instant::now(), self.controller()?);
-        controller.restart()?;
-        loop {
-            let before = Meter::cpu_seconds(&controller)?;
-            sleep(Duration::from_millis(self.plan.quiet)).await;
-            let share = (Meter::cpu_seconds(&controller)? - before) * 1e3 / self.plan.quiet as f64;
-            if share < 0.05 {
-                fleet.ready().await;
-                return Ok(Outcome::Watched(started.elapsed().as_secs_f64()));
-            }
-        }
-    }
-
-    async fn delete(&self, fleet: &Fleet) -> Result<()> {
-        fleet.scope.delete(fleet.shape.kind, &Shape::name(0)).await?;
-        until(|| fleet.is_gone()).await;
-        while count(&fleet.scope, "Machine").await? > 0 {
-            sleep(Duration::from_millis(250)).await;
         }
         Ok(())
     }
@@ -151,7 +58,7 @@ impl Stage {
     /// Waits until nothing is written any more, so that a step pays for all that it set off.
     pub(crate) async fn quiet(&self, fleet: &Fleet) -> Result<()> {
         // Upstream's Cluster does not watch MachineSets, and may count them only minutes later.
-        if !self.contender.is_upstream() {
+        if !self.contender.is_upstream() && !self.shape.own_clusters {
             fleet.counted_by_cluster().await?;
         }
         loop {
@@ -162,48 +69,148 @@ impl Stage {
             }
         }
     }
+}
 
-    async fn check(&self, step: Step, fleet: &Fleet) -> Result<()> {
-        let wanted = if step == Step::Delete { 0 } else { fleet.shape.machines() };
-        let [_, member] = fleet.shape.infrastructure();
-        for kind in ["Machine", member, "Node"] {
-            let found = count(&fleet.scope, kind).await?;
-            ensure!(found == wanted, "there are {found} of kind {kind}, and not {wanted}");
+impl Run<'_> {
+    async fn measure(&mut self, step: Step) -> Result<Measurement> {
+        let stage = self.stage;
+        let rest = if step == Step::Rest { stage.plan.rest } else { 0 };
+        let limit = Duration::from_secs(stage.plan.time_limit + rest);
+        timeout(limit, self.prepare(step)).await.context("it could not be prepared in time")??;
+        let (meter, mark) = (Meter::start(stage).await?, stage.sandbox.audit().mark());
+        let (outcome, cost) = match timeout(limit, self.take(step)).await {
+            Ok(outcome) => {
+                let outcome = outcome?;
+                timeout(limit, stage.quiet(&self.fleet))
+                    .await
+                    .context("its writes do not end")??;
+                let cost = meter.read().await?;
+                self.check(step).await?;
+                checks::shards_keep_apart(stage, mark)?;
+                (outcome, cost)
+            }
+            Err(_) => {
+                let (seconds, ready) = (limit.as_secs_f64(), self.fleet.counts().1);
+                (Outcome::Unfinished { seconds, ready }, meter.read().await?)
+            }
+        };
+        let Stage { workload, contender, shape, .. } = *stage;
+        Ok(Measurement { workload, step, contender, machines: shape.machines(), outcome, cost })
+    }
+
+    /// What a step needs, and is not charged for.
+    async fn prepare(&mut self, step: Step) -> Result<()> {
+        let stage = self.stage;
+        match (step, &self.pods, stage.nodes.tenants()) {
+            (Step::Roll, ..) => {
+                let nodes = match &self.floor {
+                    Some(floor) => floor.node_names(),
+                    None => stage.cloud.lock().hosts().map(|host| host.name.clone()).collect(),
+                };
+                let pods = self.pods.insert(Pods::start(stage.scope.clone(), nodes).await?);
+                if stage.workload == Workload::Crowd {
+                    pods.add_bystanders(stage.plan.machines.into()).await?;
+                }
+            }
+            (Step::CrowdedRoll, Some(pods), _) => {
+                pods.add_bystanders(usize::from(stage.plan.machines) * BYSTANDERS).await?;
+            }
+            (Step::Outage, _, Some(tenants)) => {
+                for group in self.spared_by_outage()..stage.shape.groups {
+                    tenants.cut_off(&stage.shape.cluster(group))?;
+                    self.fleet.unseen += stage.shape.size;
+                }
+                self.fleet.ready().await;
+                stage.quiet(&self.fleet).await?;
+            }
+            _ => {}
         }
-        let instances = self.cloud.lock().hosts().count();
-        ensure!(instances == wanted, "there are {instances} instances, and not {wanted}");
-        match step {
-            Step::Up | Step::Roll | Step::Notices => check_running(&fleet.scope, fleet.shape).await,
-            _ => Ok(()),
+        Ok(())
+    }
+
+    fn spared_by_outage(&self) -> usize {
+        self.stage.shape.groups - self.stage.shape.groups / OUTAGE_SHARE
+    }
+
+    async fn take(&mut self, step: Step) -> Result<Outcome> {
+        let (stage, started, spared) = (self.stage, Instant::now(), self.spared_by_outage());
+        let fleet = &mut self.fleet;
+        match (step, &self.floor) {
+            (Step::Up, Some(floor)) => floor.build().await?,
+            (Step::Up, None) => {
+                fleet.apply(stage.nodes.tenants()).await?;
+                fleet.ready().await;
+            }
+            (Step::Roll, Some(floor)) => floor.roll().await?,
+            (Step::Roll, None) => roll(stage, fleet, NEXT_VERSIONS[0]).await?,
+            (Step::CrowdedRoll, _) => roll(stage, fleet, NEXT_VERSIONS[1]).await?,
+            (Step::Delete, Some(floor)) => floor.delete().await?,
+            (Step::Delete, None) => {
+                fleet.delete().await?;
+                old_machines_gone(fleet).await?;
+            }
+            (Step::Grow | Step::Outage, _) => {
+                fleet.grow(spared).await?;
+                fleet.ready().await;
+            }
+            (Step::Rest, _) => {
+                sleep(Duration::from_secs(stage.plan.rest)).await;
+                return Ok(Outcome::Watched(stage.plan.rest as f64));
+            }
+            (Step::Restart, _) => return restart(stage, fleet).await,
+            (Step::Resume, _) => {
+                stage.controller()?.restart()?;
+                return latency::edit(stage, fleet).await.map(Outcome::Took);
+            }
+            (Step::Edit, _) => return latency::edits(stage, fleet).await.map(Outcome::Latencies),
+            (Step::Node, _) => {
+                return latency::readiness(stage, fleet).await.map(Outcome::Latencies);
+            }
+            (Step::Commands, _) => return commands::time(stage).await.map(Outcome::Commands),
+            (Step::Notices, _) => {
+                let drains = notices::interrupt(stage, fleet).await?;
+                old_machines_gone(fleet).await?;
+                return Ok(Outcome::Drained(drains));
+            }
+        }
+        Ok(Outcome::Took(started.elapsed().as_secs_f64()))
+    }
+
+    async fn check(&self, step: Step) -> Result<()> {
+        if let Some(pods) = &self.pods {
+            pods.check().await?;
+        }
+        let Some(floor) = &self.floor else {
+            return checks::fleet(self.stage, &self.fleet, step).await;
+        };
+        let wanted = if step == Step::Delete { 0 } else { self.stage.shape.machines() };
+        checks::running(std::slice::from_ref(&floor.scope), wanted).await
+    }
+}
+
+async fn roll(stage: &Stage, fleet: &Fleet, version: &str) -> Result<()> {
+    fleet.scope.patch(fleet.shape.kind, &Shape::name(0), at_version(version)).await?;
+    until(|| stage.cloud.lock().hosts().all(|host| host.version == version)).await;
+    fleet.ready().await;
+    old_machines_gone(fleet).await
+}
+
+/// Lasts until the controller has gone over the fleet, which shows in its falling idle.
+async fn restart(stage: &Stage, fleet: &Fleet) -> Result<Outcome> {
+    let (started, controller) = (Instant::now(), stage.controller()?);
+    controller.restart()?;
+    loop {
+        let before = Meter::cpu_seconds(&controller)?;
+        sleep(Duration::from_millis(stage.plan.quiet)).await;
+        let share = (Meter::cpu_seconds(&controller)? - before) * 1e3 / stage.plan.quiet as f64;
+        if share < 0.05 {
+            fleet.ready().await;
+            return Ok(Outcome::Watched(started.elapsed().as_secs_f64()));
         }
     }
 }
 
-async fn timed(work: impl Future<Output = Result<()>>) -> Result<Outcome> {
-    let started = Instant::now();
-    work.await?;
-    Ok(Outcome::Took(started.elapsed().as_secs_f64()))
-}
-
 async fn old_machines_gone(fleet: &Fleet) -> Result<()> {
-    let are_gone = async || Ok(count(&fleet.scope, "Machine").await? == fleet.shape.size);
+    let are_gone = async || Ok(count(&fleet.scopes(), "Machine").await? == fleet.wanted());
     wait("the old Machines are gone", are_gone).await
-}
-
-async fn count(scope: &Scope, kind: &str) -> Result<usize> {
-    let first = scope.api(kind).await?.list_metadata(&ListParams::default().limit(1)).await?;
-    Ok(first.items.len() + usize::try_from(first.metadata.remaining_item_count.unwrap_or(0))?)
-}
-
-/// Looks at the Machines themselves, since the clock went by what their owners say.
-async fn check_running(scope: &Scope, shape: Shape) -> Result<()> {
-    let machines = scope.list("Machine", "").await?;
-    let runs = |machine: &&serde_json::Value| {
-        machine.is("Ready")
-            && machine.text("/status/phase") == "Running"
-            && !machine.text("/status/nodeRef/name").is_empty()
-    };
-    let (running, wanted) = (machines.iter().filter(runs).count(), shape.machines());
-    ensure!(running == wanted, "{running} Machines run and are ready, and not {wanted}");
-    Ok(())
 }

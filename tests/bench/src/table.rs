@@ -3,6 +3,7 @@
 use crate::measurement::{Measurement, Outcome};
 use crate::plan::{Contender, Step, Workload};
 use crate::results::Runs;
+use crate::stage::SECOND_SHARD;
 
 const COLUMNS: [&str; 11] = [
     "Workload",
@@ -11,11 +12,11 @@ const COLUMNS: [&str; 11] = [
     "Time, s",
     "CPU, s",
     "Peak, MiB",
-    "Bridge: CPU / peak",
+    "Beside it: CPU / peak",
     "API server CPU, s",
     "Writes per Machine",
     "Provider calls",
-    "Cloud writes",
+    "Cloud calls",
 ];
 
 pub(crate) fn of(runs: &Runs) -> String {
@@ -30,9 +31,23 @@ pub(crate) fn row(runs: &[Measurement]) -> String {
     let costs = |name| {
         [figure(&|run| usage(run, name).cpu_seconds), figure(&|run| usage(run, name).peak_mib)]
     };
-    let ([cpu, peak], bridge) = match first.contender {
+    let companion = ["aws", "azure", SECOND_SHARD]
+        .into_iter()
+        .find(|name| first.cost.processes.contains_key(*name));
+    let cloud_calls = match companion {
+        Some("aws" | "azure") if first.contender != Contender::Floor => format!(
+            "{}: {} writes, {} throttled",
+            figure(&|run| run.cost.cloud_calls.values().sum::<u64>() as f64),
+            figure(&|run| run.cost.cloud_writes as f64),
+            figure(&|run| run.cost.throttled as f64),
+        ),
+        _ => String::new(),
+    };
+    let ([cpu, peak], beside) = match first.contender {
         Contender::Floor => Default::default(),
-        Contender::Poolwright => (costs("core"), String::new()),
+        Contender::Poolwright => {
+            (costs("core"), companion.map(|name| costs(name).join(" / ")).unwrap_or_default())
+        }
         upstream => (costs(upstream.process()), costs("core").join(" / ")),
     };
     let cells = [
@@ -42,11 +57,11 @@ pub(crate) fn row(runs: &[Measurement]) -> String {
         time(runs),
         cpu,
         peak,
-        bridge,
+        beside,
         figure(&|run| usage(run, "kube-apiserver").cpu_seconds + usage(run, "etcd").cpu_seconds),
         figure(&Measurement::writes_per_machine),
         figure(&|run| run.cost.provider_calls.values().sum::<u64>() as f64),
-        figure(&|run| run.cost.cloud_writes as f64),
+        cloud_calls,
     ];
     format!("| {} |", cells.join(" | "))
 }
@@ -56,11 +71,27 @@ pub(crate) fn title(measurement: &Measurement) -> String {
     let fleet = match measurement.workload {
         Workload::Set => format!("set of {machines}"),
         Workload::Pools => format!("{} pools of 10", machines / 10),
-        Workload::Pool | Workload::Rollout | Workload::Large => format!("pool of {machines}"),
+        Workload::Small
+        | Workload::Pool
+        | Workload::Large
+        | Workload::Rollout
+        | Workload::Crowd => format!("pool of {machines}"),
+        Workload::Clusters => format!("{} Clusters of 10", machines / 10),
+        Workload::Shards => format!("{} Clusters of 10 on two shards", machines / 10),
+        Workload::Aws => format!("AWS pool of {machines}"),
+        Workload::AwsSet => format!("AWS set of {machines}"),
+        Workload::AwsLarge => format!("5 AWS pools of {}", machines / 5),
+        Workload::Azure => format!("Azure pool of {machines}"),
+        Workload::AzureSet => format!("Azure set of {machines}"),
+        Workload::AzureLarge => format!("5 Azure pools of {}", machines / 5),
     };
     let step = match measurement.step {
         Step::Up => "Up",
         Step::Roll => "Rollout",
+        Step::CrowdedRoll => "Rollout among ten times the other Pods",
+        Step::Commands => "Commands",
+        Step::Grow => "Grow nine in ten",
+        Step::Outage => "The same, with the tenth cut off",
         Step::Rest => "At rest",
         Step::Restart => "Restart",
         Step::Resume => "Restart and add one",
@@ -75,12 +106,13 @@ pub(crate) fn title(measurement: &Measurement) -> String {
 /// The percentiles of a latency are taken over the samples of all runs together.
 fn time(runs: &[Measurement]) -> String {
     let (mut seconds, mut samples, mut parts) = (Vec::new(), Vec::new(), Vec::new());
-    let mut drains = Vec::new();
+    let (mut drains, mut commands) = (Vec::new(), Vec::new());
     for run in runs {
         match &run.outcome {
             Outcome::Took(time) | Outcome::Watched(time) => seconds.push(*time),
             Outcome::Latencies(times) => samples.extend(times.iter().map(|time| time * 1e3)),
             Outcome::Drained(it) => drains.push([it.cordoned, it.evicting, it.emptied, it.whole]),
+            Outcome::Commands(times) => commands.push(times),
             Outcome::Unfinished { seconds, ready } => {
                 parts.push(format!("over {seconds} ({ready} ready)"));
             }
@@ -98,6 +130,9 @@ fn time(runs: &[Measurement]) -> String {
         parts.extend(stages.map(|(index, stage)| {
             format!("{stage} {}", spread(drains.iter().map(|times| times[index]).collect()))
         }));
+    }
+    for (index, (name, _)) in commands.first().into_iter().copied().flatten().enumerate() {
+        parts.push(format!("{name} {}", spread(commands.iter().map(|it| it[index].1).collect())));
     }
     parts.join("; ")
 }

@@ -55,6 +55,8 @@ pub struct Options {
     pub audit_bodies: bool,
     /// Whether the clouds give two items a page, and AWS's reads lag by a second.
     pub awkward_clouds: bool,
+    /// Whether the simulated AWS throttles calls at AWS's rates. Azure's always does.
+    pub aws_rate_limits: bool,
     /// Proxies to put between the parts.
     pub detour: Option<Arc<dyn Detour>>,
     /// `RUST_LOG` for core and the providers.
@@ -108,6 +110,7 @@ impl Default for Options {
             clock_speed: 50,
             audit_bodies: true,
             awkward_clouds: false,
+            aws_rate_limits: false,
             detour: None,
             log: std::env::var("POOLWRIGHT_LOG").unwrap_or_else(|_| "info".to_owned()),
         }

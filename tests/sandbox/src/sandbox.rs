@@ -257,7 +257,7 @@ impl Parts {
             fleet: kubelets.clone(),
             page_cap,
             read_lag: Duration::from_secs(options.awkward_clouds.into()),
-            ..Default::default()
+            rate_limits: options.aws_rate_limits,
         });
         let azure = AzureSim::start(azure::Options {
             clock,

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use kube::api::{Api, ApiResource, DynamicObject, EvictParams, Patch, PatchParams, PostParams};
 use poolwright_sim_kit::Host;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 
 use super::{Ailment, Health, Kubelets, ailment, problem_detector};
@@ -22,6 +22,14 @@ use crate::stand_ins::{
 const TIME_TO_READY: Duration = Duration::from_millis(200);
 /// A Node stays Ready after its instance has ended, until its heartbeats are missed.
 const TIME_TO_UNKNOWN: Duration = Duration::from_secs(1);
+/// Real kubelets queue behind the API server's priorities. These are administrators, whom it never
+/// refuses, so thousands that start together would leave no place for anybody else.
+static TURNS: Semaphore = Semaphore::const_new(32);
+
+async fn in_turn<T>(request: impl Future<Output = T>) -> T {
+    let _turn = TURNS.acquire().await;
+    request.await
+}
 
 /// Runs for as long as the instance does. Like a real kubelet, it does not register again once
 /// its Node has been deleted, and it leaves its Node behind.
@@ -53,7 +61,8 @@ pub(super) async fn run(
         let status = json!({"metadata": {"uid": uid}, "status": {"conditions": conditions}});
         let patch = Patch::Strategic(status);
         loop {
-            match nodes.patch_status(&host.hostname, &PatchParams::default(), &patch).await {
+            match in_turn(nodes.patch_status(&host.hostname, &PatchParams::default(), &patch)).await
+            {
                 Ok(_) => break,
                 Err(kube::Error::Api(status)) if status.code < 500 && status.code != 429 => break,
                 Err(_) => sleep(AGAIN).await,
@@ -84,7 +93,7 @@ async fn register(
     runs: impl Fn() -> bool,
 ) -> Option<String> {
     while runs() {
-        match nodes.create(&PostParams::default(), node).await {
+        match in_turn(nodes.create(&PostParams::default(), node)).await {
             Ok(created) => return created.uid(),
             Err(kube::Error::Api(status)) if status.is_invalid() => {
                 eprintln!("{} cannot register: {}", node.name_any(), status.message);
