@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{ResourceExt, core::PartialObjectMeta};
 use poolwright_api::keys;
 use poolwright_engine::{
-    Cache, Engine, Error, Index, KUBECONFIG_SUFFIX, Mode, Next, Pass, Reconciler,
+    Cache, Engine, Error, Index, KUBECONFIG_SUFFIX, Key, Mode, Next, Pass, Reconciler,
 };
 
 use crate::{registry::Origin, role::Role};
@@ -57,12 +57,12 @@ impl Guard {
         cluster: &str,
     ) -> Result<bool, Error> {
         let engine = &self.engine;
-        let all = || Index::Namespace(namespace.to_owned());
+        let all = || Index::Cluster(Key::new(namespace, cluster));
         let labelled = || Index::label(namespace, keys::CLUSTER_NAME_LABEL, cluster);
         // Under upstream's core, many Clusters have no node of ours, and their Secrets are left alone.
         if engine.settings.mode == Mode::Standalone
-            && (engine.pools.any(pass, all(), |pool| pool.spec.cluster_name == cluster)
-                || engine.sets.any(pass, all(), |set| set.spec.cluster_name == cluster)
+            && (engine.pools.any(pass, all(), |_| true)
+                || engine.sets.any(pass, all(), |_| true)
                 || engine.machines.any(pass, labelled(), |_| true))
         {
             return Ok(true);

@@ -3,6 +3,7 @@
 use poolwright_api::keys;
 
 use super::Cached;
+use crate::Key;
 
 /// The labels that [`Index::label`] can look up.
 const INDEXED_LABELS: [&str; 5] = [
@@ -20,6 +21,8 @@ pub enum Index {
     All,
     /// Those in a namespace.
     Namespace(String),
+    /// Those whose `spec.clusterName` names this Cluster. Unlike its label, they have that from the start.
+    Cluster(Key),
     /// Those in a namespace that have no controlling owner.
     Uncontrolled(String),
     /// Those with an owner of this UID.
@@ -46,6 +49,8 @@ impl Index {
         indexes.extend(object.lookup_id().filter(|id| !id.is_empty()).map(Self::Id));
         if let Some(namespace) = &meta.namespace {
             indexes.push(Self::Namespace(namespace.clone()));
+            indexes
+                .extend(object.cluster_name().map(|name| Self::Cluster(Key::new(namespace, name))));
             if !owners.iter().any(|owner| owner.controller == Some(true)) {
                 indexes.push(Self::Uncontrolled(namespace.clone()));
             }

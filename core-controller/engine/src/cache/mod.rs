@@ -32,6 +32,11 @@ pub trait Cached:
         None
     }
 
+    /// The name under which [`Index::Cluster`] finds it.
+    fn cluster_name(&self) -> Option<&str> {
+        None
+    }
+
     /// Whether readers of `old` need to see this version.
     fn differs_from(&self, _old: &Self) -> bool {
         true

@@ -216,16 +216,33 @@ impl Engine {
 }
 
 impl Cached for Cluster {}
-impl Cached for DisruptionPolicy {}
 impl Cached for JoinConfig {}
-impl Cached for MachineDeployment {}
-impl Cached for MachineHealthCheck {}
-impl Cached for MachinePool {}
-impl Cached for MachineSet {}
 impl Cached for PartialObjectMeta<Namespace> {}
 impl Cached for Provider {}
 
+macro_rules! cached_by_cluster {
+    ($($kind:ty),*) => {$(
+        impl Cached for $kind {
+            fn cluster_name(&self) -> Option<&str> {
+                Some(&self.spec.cluster_name)
+            }
+        }
+    )*};
+}
+
+cached_by_cluster!(
+    DisruptionPolicy,
+    MachineDeployment,
+    MachineHealthCheck,
+    MachinePool,
+    MachineSet
+);
+
 impl Cached for Machine {
+    fn cluster_name(&self) -> Option<&str> {
+        Some(&self.spec.cluster_name)
+    }
+
     fn lookup_id(&self) -> Option<String> {
         self.spec.provider_id.clone()
     }

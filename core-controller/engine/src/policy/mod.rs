@@ -47,7 +47,7 @@ pub struct Limits {
 impl Engine {
     /// Those for a MachinePool or MachineDeployment of a Cluster, by its labels.
     pub fn limits(&self, pass: &Pass, cluster: &Key, labels: &BTreeMap<String, String>) -> Limits {
-        let mut policies = self.policies.list(pass, Index::Namespace(cluster.namespace.clone()));
+        let mut policies = self.policies.list(pass, Index::Cluster(cluster.clone()));
         policies.retain(|policy| selects(policy, &cluster.name, labels));
         policies.sort_by_key(|policy| policy.name_any());
         let given = |field: fn(&DisruptionPolicySpec) -> &Option<String>| {

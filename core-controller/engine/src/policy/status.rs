@@ -8,7 +8,7 @@ use poolwright_api::DisruptionPolicy;
 
 use super::{calendar::closed, labels_of_set, selects};
 use crate::{
-    Engine, Error, Index, Next, Pass, Reason, Reconciler,
+    Engine, Error, Index, Key, Next, Pass, Reason, Reconciler,
     conditions::{self, Finding},
     meta,
 };
@@ -34,11 +34,11 @@ impl Reconciler for Reporter {
         policy: Arc<DisruptionPolicy>,
         (): &mut (),
     ) -> Result<Next, Error> {
-        let (engine, namespace) =
-            (&self.0, Index::Namespace(policy.namespace().unwrap_or_default()));
-        let pools = engine.pools.list(pass, namespace.clone());
-        let deployments = engine.deployments.list(pass, namespace.clone());
-        let mut sets = engine.sets.list(pass, namespace);
+        let (engine, in_cluster) =
+            (&self.0, Index::Cluster(Key::beside(&*policy, &policy.spec.cluster_name)));
+        let pools = engine.pools.list(pass, in_cluster.clone());
+        let deployments = engine.deployments.list(pass, in_cluster.clone());
+        let mut sets = engine.sets.list(pass, in_cluster);
         sets.retain(|set| meta::owner(&**set, "MachineDeployment").is_none());
         let selected: Vec<_> = (pools.iter())
             .map(|it| (&it.spec.cluster_name, &it.metadata, it.labels().clone()))

@@ -7,7 +7,7 @@ use kube::{ResourceExt, core::SelectorExt};
 use poolwright_api::Machine;
 
 use crate::{
-    Connection, Engine, Index, Node, Pass, Reason, conditions, gate,
+    Connection, Engine, Index, Key, Node, Pass, Reason, conditions, gate,
     policy::Limits,
     removal::{Claimant, NodeLookup},
     selector,
@@ -76,11 +76,10 @@ impl Engine {
     /// What is wrong with a Node that is ready, even if no check's timeout has passed yet.
     pub fn symptom(&self, pass: &Pass, machine: &Machine, node: &Node) -> Option<Symptom> {
         let ready_since = node.ready_since()?;
-        self.checks.list(pass, Index::Namespace(machine.namespace()?)).iter().find_map(|check| {
+        let cluster = Key::beside(machine, &machine.spec.cluster_name);
+        self.checks.list(pass, Index::Cluster(cluster)).iter().find_map(|check| {
             let covers = || {
-                check.spec.cluster_name == machine.spec.cluster_name
-                    && selector::parse(&check.spec.selector)
-                        .is_ok_and(|it| it.matches(machine.labels()))
+                selector::parse(&check.spec.selector).is_ok_and(|it| it.matches(machine.labels()))
             };
             let mut unhealthy = check.spec.checks.unhealthy_node_conditions.iter();
             let held = unhealthy

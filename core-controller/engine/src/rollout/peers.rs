@@ -139,8 +139,9 @@ impl Trial<'_> {
                 journal,
             }
         };
-        let mut peers = Vec::new();
-        for pool in engine.pools.list(pass, Index::Namespace(namespace.clone())) {
+        let (in_cluster, mut peers) =
+            (Index::Cluster(Key::new(&namespace, &policy.spec.cluster_name)), Vec::new());
+        for pool in engine.pools.list(pass, in_cluster.clone()) {
             if selects(policy, &pool.spec.cluster_name, pool.labels()) {
                 let named = &pool.spec.template.spec.infrastructure_ref;
                 let objects =
@@ -156,7 +157,7 @@ impl Trial<'_> {
                 ));
             }
         }
-        for it in engine.deployments.list(pass, Index::Namespace(namespace.clone())) {
+        for it in engine.deployments.list(pass, in_cluster.clone()) {
             if selects(policy, &it.spec.cluster_name, it.labels()) {
                 peers.push(peer(
                     "MachineDeployment",

@@ -82,8 +82,7 @@ impl Controller {
         let control_plane = find(cluster.spec.control_plane_ref.as_ref()).await;
         let unreachable = engine.workload(pass, &key).await.err().map(|cause| cause.to_string());
 
-        // Not by label: an object that is new or paused may not have it yet.
-        let all = || Index::Namespace(key.namespace.clone());
+        let all = || Index::Cluster(key.clone());
         let machines = if meta::is_deleting(cluster) {
             all()
         } else {
@@ -99,9 +98,6 @@ impl Controller {
             pools: engine.pools.list(pass, all()),
             machines: engine.machines.list(pass, machines),
         };
-        seen.deployments.retain(|deployment| deployment.spec.cluster_name == key.name);
-        seen.sets.retain(|set| set.spec.cluster_name == key.name);
-        seen.pools.retain(|pool| pool.spec.cluster_name == key.name);
         seen.machines.retain(|machine| machine.spec.cluster_name == key.name);
         seen
     }

@@ -49,13 +49,9 @@ impl Check {
         Self { selector: selector::parse(&object.spec.selector), object }
     }
 
-    /// Those in the namespace of `neighbour`, by name.
-    fn all(engine: &Engine, pass: &Pass, neighbour: &Key) -> impl Iterator<Item = Self> + use<> {
-        engine
-            .checks
-            .list(pass, Index::Namespace(neighbour.namespace.clone()))
-            .into_iter()
-            .map(Self::new)
+    /// Those of a Cluster, by name.
+    fn all(engine: &Engine, pass: &Pass, cluster: &Key) -> impl Iterator<Item = Self> + use<> {
+        engine.checks.list(pass, Index::Cluster(cluster.clone())).into_iter().map(Self::new)
     }
 
     fn covers(&self, machine: &Machine) -> bool {
@@ -69,7 +65,8 @@ impl Check {
 /// Whether a Machine still carries the bad verdict of a check that no longer covers it.
 pub(crate) fn has_stale_verdict(engine: &Engine, pass: &Pass, machine: &Machine) -> bool {
     machine.condition(SUCCEEDED).is_some_and(|it| it.status != "True" && !repair::is_verdict(it))
-        && !Check::all(engine, pass, &Key::of(machine)).any(|check| check.covers(machine))
+        && !Check::all(engine, pass, &Key::beside(machine, &machine.spec.cluster_name))
+            .any(|check| check.covers(machine))
 }
 
 impl Reconciler for Controller {
