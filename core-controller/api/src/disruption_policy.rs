@@ -22,7 +22,7 @@ pub struct DisruptionPolicySpec {
     /// The Cluster, in this namespace, whose pools and deployments it selects. Cannot be changed.
     #[schemars(length(min = 1, max = 63), pattern(SUBDOMAIN))]
     pub cluster_name: String,
-    /// Which MachinePools and MachineDeployments it applies to, by their labels. Unset is all.
+    /// Which MachinePools, MachineDeployments and MachineSets it applies to, by their labels. Unset is all.
     #[serde(default)]
     #[schemars(schema_with = "shapes::selector")]
     pub selector: LabelSelector,

@@ -178,20 +178,19 @@ impl Poller {
         let mut list_due = schedule.next_tick(schedule.period());
         loop {
             // The last tick for notices before a list falls together with that.
-            let for_notices =
-                notice_period.filter(|it| schedule.next_tick(*it) + *it / 2 < list_due);
-            sleep_until(for_notices.map_or(list_due, |period| schedule.next_tick(period))).await;
-            if for_notices.is_none() {
+            let between_lists = notice_period
+                .and_then(|it| Some(schedule.next_tick(it)).filter(|at| *at + it / 2 < list_due));
+            sleep_until(between_lists.unwrap_or(list_due)).await;
+            let mut asks =
+                Vec::from_iter(notice_period.map(|it| (Schedule::max_age_of_notices(it), true)));
+            if between_lists.is_none() {
                 list_due = schedule.next_tick(schedule.period());
-                if let Some(period) = notice_period
-                    && !self.ask(Schedule::max_age_of_notices(period), true).await
-                {
+                asks.push((schedule.max_age(), false));
+            }
+            for (max_age, notices_only) in asks {
+                if !self.ask(max_age, notices_only).await {
                     return;
                 }
-            }
-            let max_age = for_notices.map_or(schedule.max_age(), Schedule::max_age_of_notices);
-            if !self.ask(max_age, for_notices.is_some()).await {
-                return;
             }
         }
     }

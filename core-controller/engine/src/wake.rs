@@ -11,6 +11,8 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::room::make_room;
+
 /// The reader in a reconcile pass. Whatever is read with it wakes the same object again on change.
 #[derive(Clone, Debug, Default)]
 pub struct Pass(Arc<Reader>);
@@ -62,9 +64,7 @@ impl<T> Default for Readers<T> {
 
 impl<T> Readers<T> {
     pub(crate) fn add(&mut self, pass: &Pass, unchanged: Option<Unchanged<T>>) {
-        if self.passes.len() == self.passes.capacity() {
-            self.forget_dead();
-        }
+        make_room(&mut self.passes, |_, pass| pass.strong_count() > 0);
         // The `Weak` keeps the allocation, so no other pass can come to have this address.
         self.passes.insert(Arc::as_ptr(&pass.0) as usize, Arc::downgrade(&pass.0));
         self.unchanged = unchanged;
@@ -77,12 +77,8 @@ impl<T> Readers<T> {
         }
     }
 
-    pub(crate) fn forget_dead(&mut self) {
-        self.passes.retain(|_, pass| pass.strong_count() > 0);
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.passes.is_empty()
+    pub(crate) fn is_anyone_left(&self) -> bool {
+        self.passes.values().any(|pass| pass.strong_count() > 0)
     }
 }
 

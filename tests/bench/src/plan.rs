@@ -50,7 +50,7 @@ pub struct Plan {
     #[arg(long, default_value_t = 34, value_parser = clap::value_parser!(u16).range(2..))]
     pub samples: u16,
 
-    /// A step's cost is counted until nothing has been written for this long.
+    /// A step's cost is counted until nothing has been written, and core has been idle, for this long.
     #[arg(long, default_value_t = 2000, value_name = "MILLISECONDS")]
     pub quiet: u64,
 

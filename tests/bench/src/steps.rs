@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use poolwright_sandbox::wait;
+use poolwright_sandbox::{Process, wait};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::fleet::{Fleet, count, until};
@@ -16,6 +16,8 @@ use crate::shape::{NEXT_VERSIONS, Shape, at_version};
 use crate::stage::Stage;
 use crate::{checks, commands, latency, notices};
 
+/// Of one core.
+const IDLE_SHARE: f64 = 0.05;
 /// One Cluster in so many is cut off in an outage.
 const OUTAGE_SHARE: usize = 10;
 /// How many are added for each that the first rollout had.
@@ -55,7 +57,8 @@ impl Stage {
         Ok(())
     }
 
-    /// Waits until nothing is written any more, so that a step pays for all that it set off.
+    /// Waits until nothing is written any more and core is idle, so that a step pays for all that it
+    /// set off. The API server's conversions for its caches can lag far behind the writes.
     pub(crate) async fn quiet(&self, fleet: &Fleet) -> Result<()> {
         // Upstream's Cluster does not watch MachineSets, and may count them only minutes later.
         if !self.contender.is_upstream() && !self.shape.own_clusters {
@@ -63,11 +66,17 @@ impl Stage {
         }
         loop {
             let before = self.sandbox.audit().mark();
-            sleep(Duration::from_millis(self.plan.quiet)).await;
-            if self.sandbox.audit().since(before)?.is_empty() {
+            let is_idle = self.stays_idle(&self.sandbox.service("core")?.process).await?;
+            if is_idle && self.sandbox.audit().since(before)?.is_empty() {
                 return Ok(());
             }
         }
+    }
+
+    async fn stays_idle(&self, process: &Process) -> Result<bool> {
+        let (before, span) = (Meter::cpu_seconds(process)?, Duration::from_millis(self.plan.quiet));
+        sleep(span).await;
+        Ok(Meter::cpu_seconds(process)? - before < IDLE_SHARE * span.as_secs_f64())
     }
 }
 
@@ -199,15 +208,9 @@ async fn roll(stage: &Stage, fleet: &Fleet, version: &str) -> Result<()> {
 async fn restart(stage: &Stage, fleet: &Fleet) -> Result<Outcome> {
     let (started, controller) = (Instant::now(), stage.controller()?);
     controller.restart()?;
-    loop {
-        let before = Meter::cpu_seconds(&controller)?;
-        sleep(Duration::from_millis(stage.plan.quiet)).await;
-        let share = (Meter::cpu_seconds(&controller)? - before) * 1e3 / stage.plan.quiet as f64;
-        if share < 0.05 {
-            fleet.ready().await;
-            return Ok(Outcome::Watched(started.elapsed().as_secs_f64()));
-        }
-    }
+    while !stage.stays_idle(&controller).await? {}
+    fleet.ready().await;
+    Ok(Outcome::Watched(started.elapsed().as_secs_f64()))
 }
 
 async fn old_machines_gone(fleet: &Fleet) -> Result<()> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::MachineSet;
 use poolwright_engine::contract::refers_to;
-use poolwright_engine::{Engine, Index, Pass, Reason};
+use poolwright_engine::{Engine, Index, Key, Pass, Reason};
 
 use crate::{
     NotReady,
@@ -26,7 +26,7 @@ impl KindController for Templates {
     fn owner(engine: &Engine, pass: &Pass, object: &DynamicObject) -> Option<Owned<String>> {
         let refers_here =
             |set: &Arc<MachineSet>| refers_to(&set.spec.template.spec.infrastructure_ref, object);
-        let sets = engine.sets.list(pass, Index::Namespace(object.namespace()?));
+        let sets = engine.sets.list(pass, Index::Id(Key::of(object).to_string()));
         let set =
             sets.into_iter().filter(refers_here).max_by_key(|set| set.creation_timestamp())?;
         let by = request::kubernetes_version(&set.spec.template.spec);

@@ -23,13 +23,14 @@ pub enum Index {
     Namespace(String),
     /// Those whose `spec.clusterName` names this Cluster. Unlike its label, they have that from the start.
     Cluster(Key),
-    /// Those in a namespace that have no controlling owner.
-    Uncontrolled(String),
+    /// Those of a Cluster that have no controlling owner.
+    Uncontrolled(Key),
     /// Those with an owner of this UID.
     Owner(String),
     /// Those in a namespace with a label's key and value; see [`Index::label`].
     Label(String, &'static str, String),
-    /// Those with this providerID, or for CRDs this `Kind.group`.
+    /// Those with this providerID. For CRDs it is `Kind.group`, and for MachineSets the
+    /// `namespace/name` of their infrastructure template.
     Id(String),
 }
 
@@ -49,10 +50,10 @@ impl Index {
         indexes.extend(object.lookup_id().filter(|id| !id.is_empty()).map(Self::Id));
         if let Some(namespace) = &meta.namespace {
             indexes.push(Self::Namespace(namespace.clone()));
-            indexes
-                .extend(object.cluster_name().map(|name| Self::Cluster(Key::new(namespace, name))));
+            let cluster = || object.cluster_name().map(|name| Key::new(namespace, name));
+            indexes.extend(cluster().map(Self::Cluster));
             if !owners.iter().any(|owner| owner.controller == Some(true)) {
-                indexes.push(Self::Uncontrolled(namespace.clone()));
+                indexes.extend(cluster().map(Self::Uncontrolled));
             }
             let labelled = |key| Some(Self::label(namespace, key, meta.labels.as_ref()?.get(key)?));
             indexes.extend(INDEXED_LABELS.into_iter().filter_map(labelled));

@@ -17,10 +17,9 @@ use super::{
     store::trimmed,
     watch::{Guarded, Scope},
 };
-use crate::{Error, Key, error::status_of, meta};
+use crate::{Error, Key, error::status_of, meta, pages};
 
 pub(crate) const FIELD_MANAGER: &str = "poolwright";
-const PAGE_SIZE: u32 = 500;
 
 impl<K: Cached + Serialize> Serialize for Guarded<K> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -72,18 +71,10 @@ impl<K: Cached> Cache<K> {
 
     /// Reads every object of a kind that has no namespace from the API server into the cache.
     pub(crate) async fn refresh_all(&self) -> Result<(), Error> {
-        let (key, mut params) = (Key::global(""), ListParams::default().limit(PAGE_SIZE));
-        loop {
-            let page = self.api(&key).list(&params).await;
-            let page = page.map_err(|error| self.failed("list", &key, error))?;
-            for answer in page.items.into_iter().filter(|answer| answer.0.is_ok()) {
-                self.take(answer)?;
-            }
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
-            }
-        }
+        let key = Key::global("");
+        // One that cannot be read is left to the watch, which reports it.
+        let listed = pages::visit(self.api(&key), ListParams::default(), |it| drop(self.take(it)));
+        listed.await.map_err(|error| self.failed("list", &key, error))
     }
 
     /// Deletes this very object, and not a later one of its name. One that is gone, or already

@@ -230,13 +230,17 @@ macro_rules! cached_by_cluster {
     )*};
 }
 
-cached_by_cluster!(
-    DisruptionPolicy,
-    MachineDeployment,
-    MachineHealthCheck,
-    MachinePool,
-    MachineSet
-);
+cached_by_cluster!(DisruptionPolicy, MachineDeployment, MachineHealthCheck, MachinePool);
+
+impl Cached for MachineSet {
+    fn cluster_name(&self) -> Option<&str> {
+        Some(&self.spec.cluster_name)
+    }
+
+    fn lookup_id(&self) -> Option<String> {
+        Some(Key::beside(self, &self.spec.template.spec.infrastructure_ref.name).to_string())
+    }
+}
 
 impl Cached for Machine {
     fn cluster_name(&self) -> Option<&str> {

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, core::PartialObjectMeta};
 use parking_lot::Mutex;
 
-use crate::{Cache, Cached, Engine, Error, Key, Pass};
+use crate::{Cache, Cached, Engine, Error, Key, Pass, room::make_room};
 
 type SecretCache = Arc<Cache<PartialObjectMeta<Secret>>>;
 
@@ -64,9 +64,7 @@ impl Engine {
         let data = Arc::new(SecretData(data.collect()));
 
         let mut fetched = self.secrets.fetched.lock();
-        if fetched.len() == fetched.capacity() {
-            fetched.retain(|key, _| cache.peek(key).is_some());
-        }
+        make_room(&mut fetched, |key, _| cache.peek(key).is_some());
         fetched.insert(key.clone(), (version.clone(), data.clone()));
         Ok(Some(data))
     }

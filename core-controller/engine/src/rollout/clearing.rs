@@ -80,9 +80,8 @@ impl Trial<'_> {
         workload: &Workload,
         starts: Vec<Start<'m>>,
     ) -> Result<Vec<&'m Member>, Error> {
-        let (new_nodes, workloads) =
-            (self.new_nodes.clone(), starts.iter().flat_map(|it| &it.tenants.workloads));
-        let census = Census::of(workloads, &new_nodes, self.now).take(workload);
+        let workloads = starts.iter().flat_map(|it| &it.tenants.workloads);
+        let census = Census::of(workloads, &self.new_nodes, self.now).take(workload);
         let census = self.memory.censuses.time(census).await?;
         self.memory.checks.due = self.now;
         self.wake_at(self.now);

@@ -127,13 +127,10 @@ impl Trial<'_> {
                 stream::iter(drains).buffered(DRAINS_AT_ONCE).try_collect().await?;
             // While all drains are under way a census can only find a failure, which is in no hurry.
             let is_needed = followed.is_some() || drains.contains(&Progress::Done);
-            let is_taken =
-                is_needed || self.memory.censuses.rested_at(IDLE_REST) <= Timestamp::now();
-            let workloads = all().flat_map(Moved::workloads).filter(|_| is_taken);
-            let new_nodes = self.new_nodes.clone();
-            let mut census = Census::of(workloads, &new_nodes, self.now);
-            if is_taken {
-                census = self.memory.censuses.time(census.take(workload)).await?;
+            let mut census = None;
+            if is_needed || self.memory.censuses.rested_at(IDLE_REST) <= Timestamp::now() {
+                let due = Census::of(all().flat_map(Moved::workloads), &self.new_nodes, self.now);
+                census = Some(self.memory.censuses.time(due.take(workload)).await?);
             }
             let mut subjects: Vec<_> = vacating
                 .iter()
@@ -149,17 +146,19 @@ impl Trial<'_> {
             let mut checks =
                 Checks { due: due.max(self.memory.censuses.rested_at(REST)), ..Checks::default() };
             for (id, moved, drain) in subjects {
-                let recovery =
-                    moved.recovery(&census, room_since(group), self.limits.workload_timeout);
+                let (room_since, timeout) = (room_since(group), self.limits.workload_timeout);
+                let recovery = census.as_ref().map(|it| moved.recovery(it, room_since, timeout));
                 let earlier = self.memory.checks.progress.get(id).cloned().flatten();
                 let earlier = earlier.filter(|(reason, _)| *reason == Reason::WaitingForWorkloads);
                 let waiting = match (recovery, drain) {
-                    _ if !is_taken && earlier.is_some() => earlier,
-                    (Recovery::Failed(cause, stuck), _) => {
+                    (None, _) if earlier.is_some() => earlier,
+                    (Some(Recovery::Failed(cause, stuck)), _) => {
                         self.halt_for_pods(&cause, group, stuck);
                         return Ok(());
                     }
-                    (Recovery::Waiting(message), _) => Some((Reason::WaitingForWorkloads, message)),
+                    (Some(Recovery::Waiting(message)), _) => {
+                        Some((Reason::WaitingForWorkloads, message))
+                    }
                     (_, Progress::Waiting(message)) => Some((Reason::WaitingForDrain, message)),
                     (recovery, Progress::Done) => {
                         let since = *self.memory.checks.calm_since.get(id).unwrap_or(&self.now);
@@ -172,7 +171,7 @@ impl Trial<'_> {
             }
             self.memory.checks = checks;
             // A budget may hold a drain just because the Pods that have moved do not come back.
-            for (member, moved) in vacating.iter().filter(|_| is_taken) {
+            for (member, moved) in vacating.iter().filter(|_| census.is_some()) {
                 self.pass_over_if_blocked(workload, group, member, moved).await?;
             }
         }
@@ -216,9 +215,9 @@ impl Trial<'_> {
     }
 
     /// For how long no Pod of these workloads may wait, and what to say meanwhile.
-    fn calm_needed(&self, moved: &Moved, recovery: Recovery) -> (Duration, String) {
+    fn calm_needed(&self, moved: &Moved, recovery: Option<Recovery>) -> (Duration, String) {
         match recovery {
-            Recovery::Smaller(message) => (SETTLING, message),
+            Some(Recovery::Smaller(message)) => (SETTLING, message),
             // A Pod with no readiness probe is ready until its first crash.
             _ if self.journal.stage == Stage::Canary && !moved.is_empty() => {
                 let message = "the first Pods that have moved must stay ready for a while";

@@ -83,12 +83,9 @@ impl Controller {
         let unreachable = engine.workload(pass, &key).await.err().map(|cause| cause.to_string());
 
         let all = || Index::Cluster(key.clone());
-        let machines = if meta::is_deleting(cluster) {
-            all()
-        } else {
-            Index::Uncontrolled(key.namespace.clone())
-        };
-        let mut seen = Observed {
+        let machines =
+            if meta::is_deleting(cluster) { all() } else { Index::Uncontrolled(key.clone()) };
+        Observed {
             infrastructure,
             control_plane: control_plane
                 .filter(|found| !matches!(found.lookup, Lookup::KindNotInstalled)),
@@ -97,9 +94,7 @@ impl Controller {
             sets: engine.sets.list(pass, all()),
             pools: engine.pools.list(pass, all()),
             machines: engine.machines.list(pass, machines),
-        };
-        seen.machines.retain(|machine| machine.spec.cluster_name == key.name);
-        seen
+        }
     }
 
     async fn act(&self, cluster: &mut Arc<Cluster>, seen: &Observed) -> Result<(), Error> {

@@ -24,7 +24,8 @@ pub(super) async fn adopt(
             engine.deployments.view(pass, &Key::beside(set, name), |_| ()).is_some()
         })
     };
-    let uncontrolled = Index::Uncontrolled(Key::of(&**deployment).namespace);
+    let uncontrolled =
+        Index::Uncontrolled(Key::beside(&**deployment, &deployment.spec.cluster_name));
     let (now, mut has_current) = (Timestamp::now(), false);
     for set in engine.sets.list(pass, uncontrolled) {
         let is_free = !is_spoken_for(&set) && engine.watches(&*set) && !meta::is_paused(&*set);

@@ -195,12 +195,12 @@ impl Controller {
             }) || labels.contains_key(keys::POOL_NAME_LABEL)
                 || labels.contains_key(keys::CONTROL_PLANE_LABEL)
         };
-        let strays = engine.machines.list(pass, Index::Uncontrolled(key.namespace.clone()));
+        let cluster = Key::beside(set, &set.spec.cluster_name);
+        let strays = engine.machines.list(pass, Index::Uncontrolled(cluster));
         machines.extend(strays.into_iter().filter(|machine| {
             selector.as_ref().is_some_and(|selector| {
                 !selector.selects_all() && selector.matches(machine.labels())
-            }) && machine.spec.cluster_name == set.spec.cluster_name
-                && !meta::is_deleting(&**machine)
+            }) && !meta::is_deleting(&**machine)
                 && !is_spoken_for(machine)
         }));
         machines

@@ -6,6 +6,7 @@ use std::{
         Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
+    time::Instant,
 };
 
 use poolwright_e2e::*;
@@ -20,6 +21,7 @@ enum Vice {
     #[default]
     None,
     FailsToList,
+    Throttles,
     FailsOnTheSecondPage,
     ListsNothing,
     ListsTwice,
@@ -39,6 +41,7 @@ struct Scripted {
     vice: Arc<Mutex<Vice>>,
     refusals: Arc<AtomicUsize>,
     removals: Arc<AtomicUsize>,
+    listed_at: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Scripted {
@@ -102,7 +105,12 @@ impl PoolProvider for Scripted {
         };
         let token = request.into_inner().page_token;
         match self.vice() {
-            Vice::None | Vice::RefusesTheSpec => {}
+            Vice::None | Vice::RefusesTheSpec => {
+                *self.listed_at.lock().unwrap() = Some(Instant::now())
+            }
+            Vice::Throttles => {
+                return Err(proto::Error::because(proto::Reason::Throttled, "slow down").into());
+            }
             Vice::FailsOnTheSecondPage if token.is_empty() => {
                 (page.instances, page.next_page_token) = (vec![], "2".into())
             }
@@ -169,6 +177,28 @@ fn an_unknown_kind_and_an_unreachable_provider_are_conditions_that_clear() -> Re
         t.delete("Provider", "late").await?;
         t.wait_says(kind, &name, "no Provider serves").await?;
         t.apply(registration).await?;
+        t.wait_condition(kind, &name, "Ready", "True").await?;
+        assert_eq!(provider.removals.load(Ordering::SeqCst), 0);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_throttled_list_is_reported_only_once_the_last_one_is_old() -> Result<()> {
+    shared(async |t| {
+        let (kind, name, address) = ("ThrottledPool", t.named("mp"), free_address()?);
+        let provider = apply_pool(t, kind).await?;
+        let _server = provider.serve(address);
+        t.register_provider("throttled", address, &[(kind, "Pool")]).await?;
+        apply_infrastructure(t, kind).await?;
+        t.wait_running("MachinePool", &name, 2).await?;
+        t.wait_quiet().await?;
+
+        provider.take_up(Vice::Throttles);
+        t.wait_says(kind, &name, "slow down").await?;
+        let age = provider.listed_at.lock().unwrap().context("it was never listed")?.elapsed();
+        assert!(age > t.polls(4), "it was reported after {age:?}");
+        provider.take_up(Vice::None);
         t.wait_condition(kind, &name, "Ready", "True").await?;
         assert_eq!(provider.removals.load(Ordering::SeqCst), 0);
         Ok(())

@@ -13,6 +13,7 @@ use tokio::sync::mpsc;
 use super::{Cached, Cascade, Index};
 use crate::{
     Key, Pass,
+    room::make_room,
     wake::{Readers, Unchanged},
 };
 
@@ -83,12 +84,7 @@ impl<K: Cached> Store<K> {
     }
 
     pub(super) fn read_one(&mut self, pass: &Pass, key: &Key, view: Option<(usize, Unchanged<K>)>) {
-        if self.key_readers.len() == self.key_readers.capacity() {
-            self.key_readers.retain(|_, views| {
-                views.values_mut().for_each(Readers::forget_dead);
-                !views.values().all(Readers::is_empty)
-            });
-        }
+        make_room(&mut self.key_readers, |_, views| views.values().any(Readers::is_anyone_left));
         let (id, unchanged) = view.map_or((0, None), |(id, unchanged)| (id, Some(unchanged)));
         self.key_readers
             .entry(key.clone())
@@ -99,12 +95,7 @@ impl<K: Cached> Store<K> {
     }
 
     pub(super) fn read_many(&mut self, pass: &Pass, index: Index) -> Vec<Arc<K>> {
-        if self.index_readers.len() == self.index_readers.capacity() {
-            self.index_readers.retain(|_, readers| {
-                readers.forget_dead();
-                !readers.is_empty()
-            });
-        }
+        make_room(&mut self.index_readers, |_, readers| readers.is_anyone_left());
         let found = self
             .indexes
             .get(&index)

@@ -10,18 +10,18 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Api, ResourceExt, api::ListParams};
 
 use super::{
-    pod::{self, ContainerStatus, Pod},
+    pod::{ContainerStatus, Pod},
     pods::{condition, node_of, workload_of},
 };
-use crate::{Error, Key, Workload};
+use crate::{Error, Key, Workload, pages};
 
 /// With no readiness probe a Pod is ready between its crashes, so it has to stay up for this long.
 const UP_AFTER_A_CRASH: Duration = Duration::from_secs(60);
 
 /// How some workloads stand, by `Kind namespace/name`. Pods that are being deleted do not count.
-pub struct Census<'a> {
+pub struct Census {
     tallies: BTreeMap<String, Tally>,
-    new_nodes: &'a BTreeSet<String>,
+    new_nodes: BTreeSet<String>,
     pub(super) now: Timestamp,
 }
 
@@ -34,15 +34,15 @@ pub(super) struct Tally {
     proven: Vec<Vec<OwnerReference>>,
 }
 
-impl<'a> Census<'a> {
+impl Census {
     /// `new_nodes` are those on trial.
     pub fn of<'n>(
         workloads: impl IntoIterator<Item = &'n String>,
-        new_nodes: &'a BTreeSet<String>,
+        new_nodes: &BTreeSet<String>,
         now: Timestamp,
     ) -> Self {
         let tallies = workloads.into_iter().map(|name| (name.clone(), Tally::default())).collect();
-        Self { tallies, new_nodes, now }
+        Self { tallies, new_nodes: new_nodes.clone(), now }
     }
 
     /// Lists the Pods of their namespaces, since no label is sure to select a workload's.
@@ -52,7 +52,7 @@ impl<'a> Census<'a> {
             let api = Api::namespaced(workload.client.clone(), &namespace);
             let params =
                 ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-            pod::visit(api, params, |pod| self.count(pod)).await.map_err(|error| {
+            pages::visit(api, params, |pod| self.count(pod)).await.map_err(|error| {
                 Error::request("list the Pods of", "Namespace", Key::global(&namespace), error)
             })?;
         }

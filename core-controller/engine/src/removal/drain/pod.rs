@@ -1,4 +1,4 @@
-//! The parts of a Pod that a drain reads, and lists of Pods that take little memory.
+//! The parts of a Pod that a drain reads.
 
 use std::collections::BTreeMap;
 
@@ -8,10 +8,8 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time},
 };
-use kube::{Api, Resource, api::ListParams};
+use kube::Resource;
 use serde::{Deserialize, Deserializer, de::IgnoredAny};
-
-const PAGE_SIZE: u32 = 500;
 
 /// A Pod, less its containers and `managedFields`, which are most of it.
 #[derive(Clone, Debug, Default, Deserialize, Resource)]
@@ -86,21 +84,4 @@ fn metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D:
         deletion_grace_period_seconds: read.deletion_grace_period_seconds,
         ..ObjectMeta::default()
     })
-}
-
-/// Shows each listed Pod to `visit`, and holds no more than a page of them.
-pub(super) async fn visit(
-    api: Api<Pod>,
-    params: ListParams,
-    mut visit: impl FnMut(Pod),
-) -> kube::Result<()> {
-    let mut params = params.limit(PAGE_SIZE);
-    loop {
-        let page = api.list(&params).await?;
-        page.items.into_iter().for_each(&mut visit);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(());
-        }
-    }
 }

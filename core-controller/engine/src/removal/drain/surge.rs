@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    pod::{self, Pod},
+    pod::Pod,
     pods::{condition, node_of, workload_of},
 };
 use crate::{Error, Key, Workload, size::Amount};
@@ -63,7 +63,8 @@ pub(super) async fn awaits_successor(
                 && ready.is_some_and(|since| since.0 + PROPAGATION <= now)
         };
         let (params, mut is_served) = (ListParams::default().labels(HASH_LABEL), false);
-        let listed = pod::visit(api(workload, pod), params, |other| is_served |= serves(&other));
+        let listed =
+            crate::pages::visit(api(workload, pod), params, |other| is_served |= serves(&other));
         listed.await.map_err(failed("find the successor of"))?;
         return Ok(now < detached.since + patience && !is_served);
     }

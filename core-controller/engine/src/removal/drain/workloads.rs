@@ -102,7 +102,7 @@ impl Tenants {
 
 impl Moved {
     /// The workloads that a drain would move, as a census of them shows them.
-    pub fn count(tenants: &Tenants, census: &Census<'_>) -> Self {
+    pub fn count(tenants: &Tenants, census: &Census) -> Self {
         let mut moved = Self { since: census.now, ..Self::default() };
         for name in &tenants.workloads {
             let tally = census.tally(name);
@@ -137,7 +137,7 @@ impl Moved {
     /// A Pod's time runs from its creation, but not before `room_since`, and not while that is `None`.
     pub fn recovery(
         &self,
-        census: &Census<'_>,
+        census: &Census,
         room_since: Option<Timestamp>,
         timeout: Duration,
     ) -> Recovery {

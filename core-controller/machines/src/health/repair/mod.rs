@@ -35,9 +35,16 @@ const SPARED_ANNOTATION: &str = "poolwright.dev/failed-before-repair";
 
 pub(crate) struct Controller(pub Engine);
 
+#[derive(Default)]
+pub(crate) struct Memory {
+    failing_since: FailingSince,
+    /// It has been seen with no Machine, so none of them failed before repair began.
+    was_empty: bool,
+}
+
 impl Reconciler for Controller {
     type Object = Cluster;
-    type Memory = FailingSince;
+    type Memory = Memory;
 
     /// A pass looks at every Machine and Node of the Cluster.
     const GAP: Duration = Duration::from_secs(1);
@@ -51,7 +58,7 @@ impl Reconciler for Controller {
         &self,
         pass: &Pass,
         cluster: Arc<Cluster>,
-        failing_since: &mut FailingSince,
+        Memory { failing_since, was_empty }: &mut Memory,
     ) -> Result<Next, Error> {
         let (engine, key) = (&self.0, Key::of(&*cluster));
         if meta::is_cluster_paused(&cluster) {
@@ -61,6 +68,7 @@ impl Reconciler for Controller {
         let in_cluster = Index::label(&key.namespace, keys::CLUSTER_NAME_LABEL, &key.name);
         let groups = Groups::list(engine, pass, &in_cluster);
         let machines = engine.machines.list(pass, in_cluster);
+        *was_empty |= machines.is_empty();
         if !machines.iter().any(|machine| self.group_of(pass, &groups, machine).is_some()) {
             return groups.report(engine, &[], Timestamp::now()).await.map(|()| Next::OnChange);
         }
@@ -70,7 +78,7 @@ impl Reconciler for Controller {
             subjects: self.subjects(pass, &key, &groups, machines, &connection).await?,
             groups: groups.settings(engine, pass, &key),
             unreachable: connection.as_ref().err().map(ToString::to_string),
-            spared: spared(&cluster),
+            spared: spared(&cluster).or(was_empty.then(BTreeSet::new)),
             history: History::of(&*cluster),
             time_to_restart: policy::time_to_restart(engine.settings.poll_interval),
         };

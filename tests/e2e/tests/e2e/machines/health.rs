@@ -103,6 +103,34 @@ fn nothing_is_remediated_while_the_workload_cluster_is_unreachable() -> Result<(
 }
 
 #[test]
+fn a_node_of_a_new_cluster_is_repaired_though_it_failed_before_it_could_be_seen() -> Result<()> {
+    shared(async |t| {
+        let (plain, set) = (Plain::start(t).await?, t.named("set"));
+        t.wait_condition("Cluster", t.namespace(), "RemoteConnectionProbe", "True").await?;
+        let mend = cut_off(t).await?;
+        t.apply(json!({
+            "apiVersion": "poolwright.dev/v1alpha1",
+            "kind": "DisruptionPolicy",
+            "metadata": {"name": "policy"},
+            "spec": {"clusterName": t.namespace(), "repairTimeout": "1s"},
+        }))
+        .await?;
+        t.apply(plain.group("MachineSet", &set, 1)).await?;
+        let has_joined = async || {
+            let machines = t.list("Machine", "").await?;
+            let has_id = machines.iter().any(|it| !it.text("/spec/providerID").is_empty());
+            Ok(has_id && t.nodes().await?.len() == 1)
+        };
+        wait("its Node joins", has_joined).await?;
+        let machines = t.list("Machine", "").await?;
+        set_health(t, &machines[0], Health::Unreachable)?;
+        t.wait_condition("Node", t.nodes().await?[0].name(), "Ready", "Unknown").await?;
+        mend().await?;
+        t.wait_replaced("MachineSet", &set, &machines).await.map(drop)
+    })
+}
+
+#[test]
 fn replacements_that_never_join_back_off_and_say_so() -> Result<()> {
     shared(async |t| {
         let (plain, set) = (Plain::start(t).await?, t.named("set"));
