@@ -16,7 +16,7 @@ use crate::{
     Cache, Cached, Engine, Error, Key, Next, Pass, backoff,
     deletion::{self, Verdict},
     meta, metrics,
-    pace::Pace,
+    pace::{Crowd, Pace},
     semaphores::KeyedSemaphores,
 };
 
@@ -72,6 +72,7 @@ struct Controller<R: Reconciler> {
     semaphores: KeyedSemaphores<PASSES_PER_CLUSTER>,
     /// Passes start one by one, so that each finds the requests of the one before it in line.
     door: Mutex<()>,
+    crowd: Crowd,
 }
 
 impl Engine {
@@ -84,6 +85,7 @@ impl Engine {
             reconciler,
             semaphores: KeyedSemaphores::default(),
             door: Mutex::default(),
+            crowd: Crowd::default(),
         });
         let mut tasks = JoinSet::new();
         let mut running = HashSet::new();
@@ -127,6 +129,7 @@ impl<R: Reconciler> Controller<R> {
             let started = Instant::now();
             let outcome = self.run(&pass, object.clone(), &mut state).await;
             drop(permit);
+            pace.pass_ended();
             metrics::pass(&kind, outcome.is_ok(), started.elapsed());
             let next = match outcome {
                 Ok(next) => {
@@ -151,8 +154,8 @@ impl<R: Reconciler> Controller<R> {
                     tokio::select! { () = pass.changed() => {}, () = sleep(delay) => {} }
                 }
             }
-            let gap = pace.gap(R::GAP, pass.take_longest_list(), ended.elapsed());
-            let _ = timeout_at(started + gap, pass.urgent().changed()).await;
+            let gap = pace.gap(&self.crowd, pass.take_longest_list(), ended.elapsed());
+            let _ = timeout_at(started + gap.max(R::GAP), pass.urgent().changed()).await;
             // The pass about to start sees whatever changed during the gap.
             let _ = pass.changed().now_or_never();
         }

@@ -2,27 +2,45 @@
 //!
 //! A pass over a pool costs in proportion to its size, and so does the write of its status. While
 //! all its Machines change, a fixed gap would make the total grow with the square of that size.
+//! Pools that change at once share one such allowance, since they share one API server.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// The gap under a steady flow of changes, for each object in the longest list that a pass reads.
 const GAP_PER_OBJECT: Duration = Duration::from_micros(400);
+/// Sharing makes no gap longer than this.
+const LONGEST_SHARED_GAP: Duration = Duration::from_secs(5);
 /// One edit sets off a few passes in a row, and those are not held back.
 const QUICK_PASSES: u8 = 8;
+
+/// Counts the objects of one controller that are being slowed. Each holds a clone.
+#[derive(Clone, Default)]
+pub(crate) struct Crowd(Arc<()>);
 
 #[derive(Default)]
 pub(crate) struct Pace {
     /// The passes since the last lull.
     in_a_row: u8,
+    place: Option<Crowd>,
 }
 
 impl Pace {
     /// The least time from the start of a pass to that of the next, for which it was woken `idle`
     /// after its end.
-    pub(crate) fn gap(&mut self, least: Duration, longest_list: usize, idle: Duration) -> Duration {
-        let busy = GAP_PER_OBJECT.saturating_mul(longest_list.try_into().unwrap_or(u32::MAX));
-        self.in_a_row = if idle < busy { self.in_a_row.saturating_add(1) } else { 0 };
-        if self.in_a_row > QUICK_PASSES { busy.max(least) } else { least }
+    pub(crate) fn gap(&mut self, crowd: &Crowd, longest_list: usize, idle: Duration) -> Duration {
+        let times = |gap: Duration, n: usize| gap.saturating_mul(n.try_into().unwrap_or(u32::MAX));
+        let alone = times(GAP_PER_OBJECT, longest_list);
+        self.in_a_row = if idle < alone { self.in_a_row.saturating_add(1) } else { 0 };
+        if self.in_a_row <= QUICK_PASSES {
+            return Duration::ZERO;
+        }
+        self.place = Some(crowd.clone());
+        times(alone, Arc::strong_count(&crowd.0) - 1).min(LONGEST_SHARED_GAP).max(alone)
+    }
+
+    /// An object that sleeps slows no other.
+    pub(crate) fn pass_ended(&mut self) {
+        self.place = None;
     }
 }
 
@@ -30,16 +48,34 @@ impl Pace {
 mod tests {
     use super::*;
 
+    fn gap(pace: &mut Pace, crowd: &Crowd, size: usize, idle: u64) -> u128 {
+        pace.pass_ended();
+        pace.gap(crowd, size, Duration::from_millis(idle)).as_millis()
+    }
+
     #[test]
-    fn only_a_large_group_that_keeps_changing_is_slowed_and_only_until_a_lull() {
-        for (size, slowed) in [(0, 100), (50, 100), (1000, 400), (10_000, 4000)] {
-            let mut pace = Pace::default();
-            let mut gap = |idle| {
-                pace.gap(Duration::from_millis(100), size, Duration::from_millis(idle)).as_millis()
-            };
+    fn a_group_that_keeps_changing_is_slowed_by_its_size_and_only_until_a_lull() {
+        for (size, slowed) in [(0, 0), (50, 20), (1000, 400), (10_000, 4000)] {
+            let (mut pace, crowd) = Default::default();
+            let mut gap = |idle| gap(&mut pace, &crowd, size, idle);
             let gaps: Vec<_> = (0..300).map(|_| gap(0)).collect();
-            assert_eq!((gaps[0], gaps[7], gaps[8], gaps[299]), (100, 100, slowed, slowed));
-            assert_eq!([gap(4000), gap(0)], [100, 100]);
+            assert_eq!((gaps[0], gaps[7], gaps[8], gaps[299]), (0, 0, slowed, slowed));
+            assert_eq!([gap(4000), gap(0)], [0, 0]);
+        }
+    }
+
+    #[test]
+    fn groups_that_change_at_once_share_the_allowance_until_the_others_sleep() {
+        for (others, size, shared, alone) in
+            [(4, 1000, 2000, 400), (4, 10, 20, 4), (99, 1000, 5000, 400), (4, 20_000, 8000, 8000)]
+        {
+            let (mut pace, crowd) = Default::default();
+            let busy = |pace: &mut Pace, size| (0..9).map(|_| gap(pace, &crowd, size, 0)).max();
+            let mut others = Vec::from_iter((0..others).map(|_| Pace::default()));
+            others.iter_mut().for_each(|other| _ = busy(other, 10_000));
+            assert_eq!(busy(&mut pace, size), Some(shared));
+            others.iter_mut().for_each(Pace::pass_ended);
+            assert_eq!(busy(&mut pace, size), Some(alone));
         }
     }
 }

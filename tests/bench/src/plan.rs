@@ -94,8 +94,9 @@ impl Plan {
             Rollout => &[Up, Roll],
             Crowd => &[Up, Roll, CrowdedRoll],
             Clusters => &[Up, Rest, Grow, Outage],
-            AwsSet | AzureSet => &[Up, Rest, Delete],
-            Aws | AwsLarge | Azure | AzureLarge => &[Up, Rest, Commands, Delete],
+            // Repeated lists of a large pool would only show the cloud's rate limit.
+            AwsSet | AzureSet | AwsLarge | AzureLarge => &[Up, Rest, Delete],
+            Aws | Azure => &[Up, Rest, Commands, Delete],
         };
         let is_asked =
             |step: &&Step| step.to_possible_value().is_none() || self.steps.contains(step);
