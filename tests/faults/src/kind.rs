@@ -94,6 +94,14 @@ impl Kind {
         }
     }
 
+    /// That of the image's kubelet. Upstream's core calls no Machine up to date that declares another.
+    pub(crate) fn version(self, image: Image) -> &'static str {
+        match (image, self) {
+            (Image::Second, Self::Ec2Set) => "v1.34.4",
+            _ => KUBERNETES_VERSION,
+        }
+    }
+
     /// How a spec names an image. A node group cannot change between EKS's images and others, so
     /// it names even its first.
     fn image_field(self, image: Image) -> Value {

@@ -163,7 +163,7 @@ impl<'r> Run<'r> {
                 let templates = kind.templates(name, name, image)?;
                 scope.apply(&templates).await?;
                 let named = json!({"name": templates.objects()[0].name()});
-                let mut spec = json!({"infrastructureRef": named});
+                let mut spec = json!({"infrastructureRef": named, "version": kind.version(image)});
                 // On Azure, a kubeadm template names a Secret that belongs to its machine template.
                 if self.config_kind == "KubeadmConfig" {
                     spec["bootstrap"] = json!({"configRef": named});

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::Machine;
 use poolwright_engine::{
-    Error, Key, Mode, contract,
+    Error, Key, Mode, Progress, contract,
     removal::{Claimant, InstanceState, NodeLookup, NodeRemoval, RemovalReason, Remover, Step},
 };
 
@@ -57,19 +57,20 @@ impl Departure<'_> {
     }
 
     /// Deletes the Node of an instance that has ended, unless its Machine is sure to. Upstream's core
-    /// leaves the Nodes that it has not drained, and a Machine without the providerID cannot find its.
-    pub(crate) async fn delete_node(&self) -> Result<(), Error> {
+    /// leaves the Nodes that it has not drained or cannot reach at once, and a Machine without the
+    /// providerID cannot find its.
+    pub(crate) async fn delete_node(&self) -> Result<Progress, Error> {
         let Job { engine, pass, .. } = *self.job;
-        if self.machine.is_some_and(|it| it.spec.provider_id.is_some())
-            && engine.settings.mode == Mode::Standalone
-        {
-            return Ok(());
+        let machine_will = self.machine.is_some_and(|it| it.spec.provider_id.is_some())
+            && engine.settings.mode == Mode::Standalone;
+        if machine_will || self.provider_id.is_empty() {
+            return Ok(Progress::Done);
         }
         let (connection, claimant) =
             (&engine.workload(pass, self.cluster).await, Claimant::Infrastructure(self.object));
         let node = &NodeLookup::of(engine, pass, connection, claimant, Some(self.provider_id));
         let remover = Remover { engine, pass, connection, node, reason: self.reason(), claimant };
-        remover.take(Step::DeleteNode).await.map(drop)
+        remover.take(Step::DeleteNode).await
     }
 
     fn reason(&self) -> RemovalReason {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kube::{ResourceExt, api::DynamicObject};
 use poolwright_api::Machine;
 use poolwright_engine::contract::{provider_id, refers_to};
-use poolwright_engine::{Engine, Key, Mode, Pass, Reason, contract, meta, skew};
+use poolwright_engine::{Engine, Key, Mode, Pass, Progress, Reason, contract, meta, skew};
 use poolwright_proto::{Instance, PoolSpec};
 use serde_json::json;
 
@@ -227,6 +227,9 @@ async fn delete(
     }
     session.delete().await?;
     let (job, provider_id) = (&*session.job, provider_id(&session.job.object));
-    Departure { job, cluster, object, machine, provider_id }.delete_node().await?;
+    let departure = Departure { job, cluster, object, machine, provider_id };
+    if let Progress::Waiting(cause) = departure.delete_node().await? {
+        session.await_node(cause)?;
+    }
     session.finish().await
 }

@@ -44,6 +44,8 @@ pub(crate) struct SessionState {
     pub(crate) delete_requested: bool,
     /// When to call DeletePool again, and why.
     deleting: Option<(Instant, String)>,
+    /// When to give up on the Node of an instance that has ended.
+    node_due: Option<Instant>,
     /// Until then, one of our writes may still make something that a list does not show.
     unsettled_until: Option<Instant>,
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 use poolwright_api::keys;
-use poolwright_engine::Reason;
-use poolwright_engine::meta;
+use poolwright_engine::{Reason, contract, meta, removal};
 use poolwright_proto::{
     Capability, CreatePoolRequest, DeletePoolRequest, Error, PlanPoolRequest, PoolSpec,
     RefreshInstancesRequest, ScaleIn, UpdatePoolRequest, time::from_duration,
@@ -190,6 +189,19 @@ impl ProviderSession<'_, '_> {
         let message = format!("the cloud still has: {}", response.remaining.join(", "));
         self.state.deleting = Some((due, message.clone()));
         Err(deleting(&message))
+    }
+
+    /// Holds a machine whose Node cannot be reached, since nothing would lead to that Node afterwards.
+    pub(crate) fn await_node(&mut self, cause: String) -> Result<(), NotReady> {
+        let (now, job) = (Instant::now(), &mut *self.job);
+        let due = *self.state.node_due.get_or_insert(now + removal::NODE_DELETION_TIMEOUT);
+        if now < due {
+            job.report.wake_at(due);
+            return Err(NotReady::waiting(Reason::Deleting, cause));
+        }
+        let provider_id = contract::provider_id(&job.object);
+        job.engine.leave_node(&job.served.cache, &job.object, provider_id, &cause);
+        Ok(())
     }
 
     /// Lets the object go, after [`ProviderSession::delete`] has succeeded.

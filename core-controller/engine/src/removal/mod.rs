@@ -12,7 +12,10 @@ mod reason;
 mod steps;
 mod vacate;
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -38,10 +41,12 @@ pub use self::{
     vacate::Vacancy,
 };
 use crate::{
-    Connection, Engine, Error, Key, Node, Pass, Progress, Workload, meta, notice::Notice,
-    policy::Limits,
+    Cache, Cached, Connection, Engine, Error, Key, Node, Pass, Progress, Workload, meta,
+    notice::Notice, policy::Limits,
 };
 
+/// How long core tries by default to delete a Node. That is a few probes of a slow cluster.
+pub const NODE_DELETION_TIMEOUT: Duration = Duration::from_secs(60);
 /// Tells a Node's readers why it goes, and tells core that it has said so.
 const REASON_ANNOTATION: &str = "poolwright.dev/removal-reason";
 
@@ -52,6 +57,22 @@ static REMOVALS: LazyLock<Family<[(&str, String); 1], Counter>> = LazyLock::new(
         Family::default(),
     )
 });
+
+impl Engine {
+    /// Says that core has given up deleting the Node of `object`.
+    pub fn leave_node<K: Cached>(
+        &self,
+        cache: &Cache<K>,
+        object: &K,
+        provider_id: &str,
+        cause: &str,
+    ) {
+        let note = format!("the Node is left behind; delete it by hand: {cause}");
+        // A namespace that is being deleted takes no Events.
+        tracing::warn!(provider_id, "{note}");
+        self.warn(cache, object, "NodeNotDeleted", note);
+    }
+}
 
 /// Takes the steps of one Node's removal.
 pub struct Remover<'a> {

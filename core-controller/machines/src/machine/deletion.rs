@@ -22,8 +22,6 @@ use crate::{
     report::{self, Conditioned, Outcome},
 };
 
-/// Long enough for a few probes of a cluster that is slow to answer.
-const DEFAULT_NODE_DELETION_SECONDS: i32 = 60;
 /// Even an empty Node is drained for this long. A wait that ends within it gets no status of its own.
 const MOMENT: Duration = Duration::from_secs(1);
 
@@ -121,10 +119,8 @@ impl Deletion<'_> {
                 return Ok(report::wake_at(Some(began + PACE), now));
             }
             if step == Step::DeleteNode && node_deletion_limit(&machine, began).has_timed_out(now) {
-                let note = format!("the Node is left behind; delete it by hand: {message}");
-                // A namespace that is being deleted takes no Events.
-                tracing::warn!(provider_id = machine.spec.provider_id, "{note}");
-                engine.warn(&engine.machines, &machine, "NodeNotDeleted", note);
+                let provider_id = machine.spec.provider_id.as_deref().unwrap_or_default();
+                engine.leave_node(&engine.machines, &machine, provider_id, &message);
                 continue;
             }
             self.store(&mut machine, Some(step), step.reason(), &message, now).await?;
@@ -234,7 +230,7 @@ impl Deletion<'_> {
 
 fn node_deletion_limit(machine: &Machine, began: Timestamp) -> Limit {
     let seconds = machine.spec.deletion.node_deletion_timeout_seconds;
-    let timeout_seconds = seconds.or(Some(DEFAULT_NODE_DELETION_SECONDS));
+    let timeout_seconds = seconds.or(removal::NODE_DELETION_TIMEOUT.as_secs().try_into().ok());
     Limit { is_excluded: false, began: Some(began), timeout_seconds }
 }
 

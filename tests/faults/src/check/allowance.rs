@@ -40,7 +40,7 @@ pub(crate) struct Allowance {
     /// Whether a node may be getting its successor before it goes.
     replaces: bool,
     rolls: bool,
-    is_frozen: bool,
+    pub(super) is_frozen: bool,
     /// A node that the cloud is about to take gets its successor besides any surge.
     noticed: usize,
     /// Now and then a fallback instance gets a successor, to see whether the shortage has ended.
@@ -66,8 +66,10 @@ impl Allowance {
         Self { is_short: self.is_short, ..Self::at_rest(size) }
     }
 
-    pub(super) fn most(&self, kind: Kind) -> usize {
-        let surge = if self.rolls && !self.is_frozen {
+    pub(super) fn most(&self, kind: Kind, under_upstream: bool) -> usize {
+        // Upstream's core makes a deployment's Machines, and knows of no freeze.
+        let surge_waits = self.is_frozen && (kind.is_pool() || !under_upstream);
+        let surge = if self.rolls && !surge_waits {
             kind.surge(self.largest_size)
         } else {
             (self.replaces || self.is_short).into()

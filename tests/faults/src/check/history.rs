@@ -29,12 +29,14 @@ impl Checker<'_> {
 
     /// An instance counts until the cloud has taken on to end it.
     fn surplus(&self, launches: &[Launch]) -> Option<Violation> {
+        let under_upstream = self.0.cluster.rig.sandbox.options().upstream_core.is_some();
         launches.iter().find_map(|Launch { provider_id: id, life, while_rebalancing }| {
             let now = life.began;
             let counts =
                 |life: &Life| life.began <= now && life.dismissed.is_none_or(|at| at > now);
             let count = launches.iter().filter(|other| counts(&other.life)).count();
-            let most = self.allowance(now)?.most(self.0.kind) + usize::from(*while_rebalancing);
+            let most = self.allowance(now)?.most(self.0.kind, under_upstream)
+                + usize::from(*while_rebalancing);
             let detail = || format!("at {}, {id} made {count}, where {most} may be", clock(now));
             (count > most).then(|| Invariant::WithinSurge.broken(detail()))
         })
@@ -50,7 +52,11 @@ impl Checker<'_> {
             let runs = |life: &Life| life.began <= now && life.ended.is_none_or(|at| at > now);
             let left =
                 launches.iter().filter(|it| works(&it.provider_id) && runs(&it.life)).count();
-            let least = self.allowance(now)?.least;
+            let Allowance { least, is_frozen, .. } = *self.allowance(now)?;
+            if is_frozen {
+                let detail = format!("at {}, {id} ended in a freeze", clock(now));
+                return Some(Invariant::NeverEmptied.broken(detail));
+            }
             let detail = || format!("at {}, the end of {id} left {left} of {least}", clock(now));
             (left < least).then(|| Invariant::NeverEmptied.broken(detail()))
         })

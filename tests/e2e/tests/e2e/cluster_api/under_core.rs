@@ -64,6 +64,30 @@ fn pools_and_deployments_are_drained_by_us_where_upstream_sees_no_control_plane(
 
 #[needs(POOLWRIGHT_CAPI_CORE)]
 #[test]
+fn a_node_that_cannot_be_reached_when_its_instance_ends_is_deleted_later() -> Result<()> {
+    under_upstream(Options::default(), async |t| {
+        let (name, secret) = (t.named("md"), format!("{}-kubeconfig", t.cluster_name(Cloud::Aws)));
+        apply_cluster(t, Cloud::Aws, Drainer::Poolwright).await?;
+        t.apply(deployment(t, Cloud::Aws, &name, 1)?).await?;
+        let machine = t.wait_running(DEPLOYMENT, &name, 1).await?.remove(0);
+        t.allow_undrained();
+        let no_drain = "machine.cluster.x-k8s.io/exclude-node-draining";
+        let no_volumes = "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach";
+        for annotation in [no_drain, no_volumes] {
+            t.annotate("Machine", machine.name(), annotation, Some("")).await?;
+        }
+        let data = t.get("Secret", &secret).await?["data"].take();
+        t.patch("Secret", &secret, json!({"stringData": {"value": "no kubeconfig"}})).await?;
+
+        t.delete(DEPLOYMENT, &name).await?;
+        t.wait_says("AWSMachine", machine.name(), "cannot reach the Node: ").await?;
+        t.patch("Secret", &secret, json!({"data": data})).await?;
+        check_nothing_is_left(t).await
+    })
+}
+
+#[needs(POOLWRIGHT_CAPI_CORE)]
+#[test]
 fn our_own_groups_serve_an_eks_cluster_whose_deletion_drains() -> Result<()> {
     let options =
         Options { azure: false, bootstrap_stand_in: false, group: OUR_GROUP, ..Options::default() };
