@@ -155,8 +155,8 @@ spec:
               selector:
                 default: {}
                 description: >-
-                  Which MachinePools and MachineDeployments it applies to, by their labels. Unset
-                  is all.
+                  Which MachinePools, MachineDeployments and MachineSets it applies to, by their
+                  labels. Unset is all.
                 properties:
                   matchExpressions:
                     description: Tests on labels, which must all hold.

@@ -8,8 +8,8 @@ use std::{sync::Arc, time::Duration};
 
 /// The gap under a steady flow of changes, for each object in the longest list that a pass reads.
 const GAP_PER_OBJECT: Duration = Duration::from_micros(400);
-/// Sharing makes no gap longer than this.
-const LONGEST_SHARED_GAP: Duration = Duration::from_secs(5);
+/// Sharing makes no gap longer than this, since a cloud's notice waits for a pass too.
+const LONGEST_SHARED_GAP: Duration = Duration::from_secs(2);
 /// One edit sets off a few passes in a row, and those are not held back.
 const QUICK_PASSES: u8 = 8;
 
@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn groups_that_change_at_once_share_the_allowance_until_the_others_sleep() {
         for (others, size, shared, alone) in
-            [(4, 1000, 2000, 400), (4, 10, 20, 4), (99, 1000, 5000, 400), (4, 20_000, 8000, 8000)]
+            [(3, 1000, 1600, 400), (4, 10, 20, 4), (99, 1000, 2000, 400), (4, 20_000, 8000, 8000)]
         {
             let (mut pace, crowd) = Default::default();
             let busy = |pace: &mut Pace, size| (0..9).map(|_| gap(pace, &crowd, size, 0)).max();

@@ -44,7 +44,7 @@ pub(crate) struct SessionState {
     pub(crate) delete_requested: bool,
     /// When to call DeletePool again, and why.
     deleting: Option<(Instant, String)>,
-    /// When to give up on the Node of an instance that has ended.
+    /// The cloud has nothing left, and its Node is waited for until then.
     node_due: Option<Instant>,
     /// Until then, one of our writes may still make something that a list does not show.
     unsettled_until: Option<Instant>,

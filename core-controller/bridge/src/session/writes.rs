@@ -160,6 +160,9 @@ impl ProviderSession<'_, '_> {
 
     /// Deletes the pool. It succeeds only once nothing is left and nothing can still appear.
     pub(crate) async fn delete(&mut self) -> Result<(), NotReady> {
+        if self.state.node_due.is_some() {
+            return Ok(());
+        }
         let asked_at = Instant::now();
         let deleting = |message: &str| NotReady::waiting(Reason::Deleting, message);
         // A write that overlaps with the deletion could make something that nothing leads to.

@@ -38,8 +38,7 @@ pub(crate) struct Controller(pub Engine);
 #[derive(Default)]
 pub(crate) struct Memory {
     failing_since: FailingSince,
-    /// It has been seen with no Machine, so none of them failed before repair began.
-    was_empty: bool,
+    first_seen: Option<Timestamp>,
 }
 
 impl Reconciler for Controller {
@@ -58,17 +57,17 @@ impl Reconciler for Controller {
         &self,
         pass: &Pass,
         cluster: Arc<Cluster>,
-        Memory { failing_since, was_empty }: &mut Memory,
+        Memory { failing_since, first_seen }: &mut Memory,
     ) -> Result<Next, Error> {
         let (engine, key) = (&self.0, Key::of(&*cluster));
         if meta::is_cluster_paused(&cluster) {
             failing_since.clear();
             return Ok(Next::OnChange);
         }
+        let first_seen = *first_seen.get_or_insert_with(Timestamp::now);
         let in_cluster = Index::label(&key.namespace, keys::CLUSTER_NAME_LABEL, &key.name);
         let groups = Groups::list(engine, pass, &in_cluster);
         let machines = engine.machines.list(pass, in_cluster);
-        *was_empty |= machines.is_empty();
         if !machines.iter().any(|machine| self.group_of(pass, &groups, machine).is_some()) {
             return groups.report(engine, &[], Timestamp::now()).await.map(|()| Next::OnChange);
         }
@@ -78,7 +77,8 @@ impl Reconciler for Controller {
             subjects: self.subjects(pass, &key, &groups, machines, &connection).await?,
             groups: groups.settings(engine, pass, &key),
             unreachable: connection.as_ref().err().map(ToString::to_string),
-            spared: spared(&cluster).or(was_empty.then(BTreeSet::new)),
+            spared: spared(&cluster),
+            first_seen,
             history: History::of(&*cluster),
             time_to_restart: policy::time_to_restart(engine.settings.poll_interval),
         };

@@ -42,6 +42,8 @@ pub(super) struct Observed {
     pub unreachable: Option<String>,
     /// The Machines that failed before repair first saw the Cluster. `None` until it has.
     pub spared: Option<BTreeSet<String>>,
+    /// When this process first saw the Cluster unpaused. Its Nodes may have been seen only later.
+    pub first_seen: Timestamp,
     pub history: History,
     pub time_to_restart: Duration,
 }
@@ -214,13 +216,18 @@ impl Plan {
     }
 }
 
-/// At first sight, all that are failing. Each is spared until it has been healthy, or goes.
+/// At first sight, all that are failing, unless they joined while repair was waiting to see them.
+/// Each is spared until it has been healthy, or goes.
 fn spared(seen: &Observed, diagnosed: &[(&Subject, Diagnosis)]) -> Option<BTreeSet<String>> {
     if seen.unreachable.is_some() {
         return seen.spared.clone();
     }
     let is_spared = |(subject, diagnosis): &&(&Subject, Diagnosis)| match &seen.spared {
-        None => matches!(diagnosis, Diagnosis::Failing(_)) && !subject.is_exempt(),
+        None => {
+            let joined = subject.node.node().and_then(|node| node.creation_timestamp());
+            let is_new = joined.is_some_and(|at| at.0.as_second() >= seen.first_seen.as_second());
+            matches!(diagnosis, Diagnosis::Failing(_)) && !subject.is_exempt() && !is_new
+        }
         Some(names) => {
             *diagnosis != Diagnosis::Healthy && names.contains(&subject.machine.name_any())
         }

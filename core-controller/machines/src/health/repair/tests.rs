@@ -86,6 +86,7 @@ fn cluster(groups: &str) -> Observed {
         groups: groups.split('|').map(settings).collect(),
         unreachable: None,
         spared: Some([].into()),
+        first_seen: at(START),
         history: History::default(),
         time_to_restart: Duration::from_mins(2),
     }
@@ -231,6 +232,13 @@ fn what_had_failed_before_an_upgrade_is_left_alone_until_it_has_recovered() {
     pass(&mut seen, memory, 10);
     seen.subjects[3] = subject(0, "b:silent");
     assert_eq!(story(&mut seen, memory, 20), "b NodeDead at 620, FailedBeforeRepair");
+}
+
+#[test]
+fn only_a_node_that_is_older_than_repairs_first_look_at_the_cluster_is_spared() {
+    let mut seen = with(cluster("a:silent b:silent,young c:nodeless"), |it| it.spared = None);
+    let spared = pass(&mut seen, &mut FailingSince::new(), 30).spared;
+    assert_eq!(spared, Some(["a".into(), "c".into()].into()));
 }
 
 #[test]
