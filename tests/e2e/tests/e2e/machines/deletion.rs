@@ -164,12 +164,16 @@ fn a_vanished_instance_fails_its_machine_which_is_replaced_and_needs_no_drain() 
         let set = t.running_set(Cloud::Aws, 1).await?;
         let machine = t.machines("MachineSet", &set).await?.remove(0);
         t.workload("web", 1, 1).await?;
+        // Repair may else replace it in the moment that it fails.
+        let no_repair = "cluster.x-k8s.io/skip-remediation";
+        t.annotate("Machine", machine.name(), no_repair, Some("")).await?;
         t.sandbox.aws().end_by_accident(machine.text("/spec/providerID"));
         t.wait_for("Machine", machine.name(), "has failed", |it| {
             it["status"]["phase"] == "Failed" && it.condition("Ready")["reason"] == "InstanceGone"
         })
         .await?;
 
+        t.annotate("Machine", machine.name(), no_repair, None).await?;
         t.wait_gone("Machine", machine.name()).await?;
         assert_eq!(t.find("Node", node_of(&machine)).await?, None);
         t.wait_running("MachineSet", &set, 1).await?;
