@@ -85,8 +85,9 @@ impl Allowance {
                 if self.least < self.largest_size && size > self.least {
                     next.replaces = true;
                 }
-                (next.least, next.largest_size) =
-                    (self.least.min(size), self.largest_size.max(size));
+                // Core may hear of an earlier notice only after it has scaled in.
+                next.least = self.least.min(size.saturating_sub(self.noticed));
+                next.largest_size = self.largest_size.max(size);
             }
             Edit::Boot(_) => next.rolls = true,
             Edit::SetPolicy { is_frozen } => next.is_frozen = is_frozen,
