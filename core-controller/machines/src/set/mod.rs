@@ -206,6 +206,13 @@ impl Controller {
         machines
     }
 
+    /// Those that lost their owner and were deleted before it took them back. Their instances still count.
+    fn leaving_strays(&self, pass: &Pass, set: &MachineSet) -> Vec<Arc<Machine>> {
+        let mut machines = owner::dependents(&self.0.machines, pass, set, keys::SET_NAME_LABEL);
+        machines.retain(|machine| !is_controlled(machine) && meta::is_deleting(&**machine));
+        machines
+    }
+
     async fn act(
         &self,
         pass: &Pass,
@@ -232,12 +239,16 @@ impl Controller {
             memory.unfinished = true;
             return Ok(updated?);
         }
-        let mut plan = scaling::plan(set, &seen.machines, seen.most_in_flight);
+        let plan_for = |machines: &[Arc<Machine>]| {
+            let counted = [machines, &self.leaving_strays(pass, set)].concat();
+            scaling::plan(set, &counted, seen.most_in_flight)
+        };
+        let mut plan = plan_for(&seen.machines);
         if !plan.excess.is_empty() && memory.read_afresh_at != set.metadata.generation {
             // The autoscaler marks a Machine and then lowers the size, and the watch of Machines
             // may be the slower of the two.
             self.read_afresh(set, memory).await?;
-            plan = scaling::plan(set, &self.machines(pass, set), seen.most_in_flight);
+            plan = plan_for(&self.machines(pass, set));
         }
         memory.cache_gap = CacheGap::Deletions;
         bulk::delete_machines(engine, &engine.sets, set, "Remediated", &plan.unhealthy).await?;

@@ -42,7 +42,9 @@ impl Snapshot {
         }
         snapshot.add("the objects", &json!(names));
         snapshot.add("the cordoned Nodes", &json!(cordoned_nodes(run).await?));
-        let pods = run.cluster.apps.list("Pod", "").await?;
+        let mut pods = run.cluster.apps.list("Pod", "").await?;
+        // One whose Node has gone may linger until it is collected.
+        pods.retain(|pod| !pod.is_deleting());
         snapshot.add("the Pods", &Value::from_iter(pods.iter().map(Object::name)));
 
         let lives = run.cluster.launches().into_iter().map(|it| (it.provider_id, it.life));

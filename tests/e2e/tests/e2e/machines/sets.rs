@@ -117,6 +117,26 @@ fn a_set_names_what_keeps_it_from_making_machines_and_leaves_no_stray_clone() ->
 }
 
 #[test]
+fn a_deleted_machine_counts_until_it_has_gone_even_if_it_has_lost_its_owner() -> Result<()> {
+    shared(async |t| {
+        const HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/test";
+        let plain = Plain::start(t).await?;
+        let (set, machines) = plain.running_set(1).await?;
+        let name = machines[0].name();
+        t.annotate("Machine", name, HOOK, Some("")).await?;
+        t.delete("Machine", name).await?;
+        t.wait_says("Machine", name, "WaitingForPreDrainHook").await?;
+        t.patch("Machine", name, json!({"metadata": {"ownerReferences": null}})).await?;
+        holds("it gets no successor", t.polls(2), async || {
+            Ok(t.list("Machine", "").await?.len() == 1)
+        })
+        .await?;
+        t.annotate("Machine", name, HOOK, None).await?;
+        t.wait_replaced(SET, &set, &machines).await.map(drop)
+    })
+}
+
+#[test]
 fn matching_machines_are_adopted_when_they_appear_and_those_of_others_are_not() -> Result<()> {
     shared(async |t| {
         let (plain, set) = (Plain::start(t).await?, t.named("set"));
