@@ -64,14 +64,12 @@ fn a_backup_with_stale_owner_references_keeps_the_fleet() -> Result<()> {
             let objects = all_objects(t).await?;
             let is_back =
                 |it: &Value| !it.is_deleting() && it["metadata"]["ownerReferences"].is_null();
-            Ok(objects.iter().all(is_back))
+            // An object is absent for a moment while it is being put back.
+            let kinds = ["AWSMachinePool", "AWSMachine", "MachineSet", "Machine"];
+            let counts = kinds.map(|kind| objects.iter().filter(|it| it["kind"] == kind).count());
+            Ok(objects.iter().all(is_back) && counts == [1, 1, 1, 3])
         })
         .await?;
-        for (kind, count) in
-            [("AWSMachinePool", 1), ("AWSMachine", 1), ("MachineSet", 1), ("Machine", 3)]
-        {
-            assert_eq!(t.list(kind, "").await?.len(), count, "{kind}");
-        }
 
         // The garbage collector has taken the objects that have no finalizer.
         t.apply(fleet).await?;
