@@ -115,7 +115,7 @@ impl<R: Reconciler> Controller<R> {
         let (uid, semaphore, kind) = (first.uid(), self.semaphore(&first), self.cache.kind());
         drop(first);
         let (pass, mut state, mut failures) = (Pass::default(), State::<R::Memory>::default(), 0);
-        let mut pace = Pace::default();
+        let mut pace = Pace::new(R::GAP);
         loop {
             let queued = metrics::Queued::new(&kind);
             let permit = semaphore.acquire().await;
@@ -155,7 +155,7 @@ impl<R: Reconciler> Controller<R> {
                 }
             }
             let gap = pace.gap(&self.crowd, pass.take_longest_list(), ended.elapsed());
-            let _ = timeout_at(started + gap.max(R::GAP), pass.urgent().changed()).await;
+            let _ = timeout_at(started + gap, pass.urgent().changed()).await;
             // The pass about to start sees whatever changed during the gap.
             let _ = pass.changed().now_or_never();
         }

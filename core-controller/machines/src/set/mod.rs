@@ -208,9 +208,14 @@ impl Controller {
 
     /// Those that lost their owner and were deleted before it took them back. Their instances still count.
     fn leaving_strays(&self, pass: &Pass, set: &MachineSet) -> Vec<Arc<Machine>> {
-        let mut machines = owner::dependents(&self.0.machines, pass, set, keys::SET_NAME_LABEL);
-        machines.retain(|machine| !is_controlled(machine) && meta::is_deleting(&**machine));
-        machines
+        let cluster = Key::beside(set, &set.spec.cluster_name);
+        let name = keys::label_value(&set.name_any());
+        let mut strays = self.0.machines.list(pass, Index::Uncontrolled(cluster));
+        strays.retain(|machine| {
+            meta::is_deleting(&**machine)
+                && machine.labels().get(keys::SET_NAME_LABEL) == Some(&name)
+        });
+        strays
     }
 
     async fn act(
