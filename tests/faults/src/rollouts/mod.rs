@@ -108,6 +108,10 @@ impl Case<'_> {
         if self.change == Change::NeverJoins {
             policy["joinTimeout"] = json!("20s");
         }
+        if self.change == Change::ThreeEditsAtOnce {
+            // The sandbox's soak is shorter, and would cut the wait for the rest of a commit.
+            policy["soak"] = json!("5s");
+        }
         let symptom =
             json!({"type": "ReadonlyFilesystem", "status": "True", "timeoutSeconds": 600});
         let check = json!({"clusterName": name, "selector": {"matchLabels": {"cluster.x-k8s.io/cluster-name": name}}, "checks": {"unhealthyNodeConditions": [symptom]}});
