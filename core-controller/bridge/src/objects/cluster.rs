@@ -26,6 +26,7 @@ pub(crate) struct Clusters;
 #[derive(Default)]
 pub(crate) struct Checks {
     pacer: Pacer,
+    cluster_access: cluster_access::Attempts,
     passed: Option<(String, CheckClusterResponse)>,
 }
 
@@ -95,7 +96,7 @@ async fn check(job: &mut Job<'_>, checks: &mut Checks) -> Result<CheckClusterRes
         access_only: false,
     };
     if job.served.origin.role == Role::ControlPlane {
-        cluster_access::keep(job, &mut checks.pacer, Keeper::ControlPlane, &request).await;
+        cluster_access::keep(job, &mut checks.cluster_access, Keeper::ControlPlane, &request).await;
     }
     let asked = digest(&request);
     if let Some((_, answer)) = checks.passed.as_ref().filter(|(passed, _)| *passed == asked) {

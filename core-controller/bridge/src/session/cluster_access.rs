@@ -8,6 +8,7 @@ use poolwright_api::keys;
 use poolwright_engine::{Error, KUBECONFIG_SUFFIX, Key, SecretData, meta};
 use poolwright_proto::{Capability, CheckClusterRequest, ClusterAccess, time};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{CallKind, Pacer};
 use crate::{NotReady, digest::digest, job::Job};
@@ -19,6 +20,16 @@ const WRITTEN: &str = "poolwright.dev/kubeconfig-digest";
 /// How much later than the control plane a pool renews the token.
 const POOLS_DELAY: Duration = Duration::from_secs(60);
 const SHORTEST_LIFE: Duration = Duration::from_secs(30);
+/// The API server keeps an Event for an hour, so a failure that lasts is told again after this.
+const WARN_AGAIN: Duration = Duration::from_secs(30 * 60);
+
+/// What is remembered of the attempts at a token.
+#[derive(Default)]
+pub(crate) struct Attempts {
+    pacer: Pacer,
+    /// Why the last one failed, and when that was told.
+    warned: Option<(String, Instant)>,
+}
 
 /// Who keeps the Secret fresh.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,7 +44,7 @@ pub(crate) enum Keeper {
 /// the cluster's API report that they cannot reach it.
 pub(crate) async fn keep(
     job: &mut Job<'_>,
-    pacer: &mut Pacer,
+    attempts: &mut Attempts,
     keeper: Keeper,
     request: &CheckClusterRequest,
 ) {
@@ -44,13 +55,17 @@ pub(crate) async fn keep(
     {
         return;
     }
-    if let Err(cause) = renew(job, pacer, keeper, &cluster, request).await {
-        job.warn(
-            "NoClusterAccess",
-            format!("Secret {name}{KUBECONFIG_SUFFIX} gets no token: {}", cause.message),
-        );
-        job.report.wake_in(job.engine.settings.poll_interval);
+    let Err(cause) = renew(job, &mut attempts.pacer, keeper, &cluster, request).await else {
+        attempts.warned = None;
+        return;
+    };
+    let note = format!("Secret {name}{KUBECONFIG_SUFFIX} gets no token: {}", cause.message);
+    let is_told = |(told, at): &(String, Instant)| *told == note && at.elapsed() < WARN_AGAIN;
+    if !attempts.warned.as_ref().is_some_and(is_told) {
+        job.warn("NoClusterAccess", note.clone());
+        attempts.warned = Some((note, Instant::now()));
     }
+    job.report.wake_in(job.engine.settings.poll_interval);
 }
 
 async fn renew(

@@ -162,7 +162,8 @@ impl<'a, 'j> ProviderSession<'a, 'j> {
             credentials: Some(self.credentials.clone()),
             access_only: true,
         };
-        cluster_access::keep(self.job, &mut self.state.pacer, Keeper::Pool, &request).await;
+        cluster_access::keep(self.job, &mut self.state.cluster_access, Keeper::Pool, &request)
+            .await;
     }
 
     async fn recorded_access(&self) -> Result<Access, NotReady> {

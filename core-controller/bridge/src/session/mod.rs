@@ -35,6 +35,7 @@ use crate::{
 pub(crate) struct SessionState {
     pacer: Pacer,
     resolver: Resolver,
+    cluster_access: cluster_access::Attempts,
     watch: snapshot::Polling,
     /// Newer than the copy in the status, when that could not be saved.
     applied: Option<(Applied, Option<Instant>)>,

@@ -131,6 +131,12 @@ fn a_remote_cluster_is_reached_with_the_providers_tokens_until_its_last_node_is_
 
         let secret = format!("{name}-kubeconfig");
         wait_event(t, &name, "node-rules.yaml").await?;
+        holds("the warning is not written again", t.polls(3), async || {
+            let mut events = t.events(&name).await?;
+            events.retain(|event| event["reason"] == "NoClusterAccess");
+            Ok(events.iter().all(|event| event["series"].is_null()))
+        })
+        .await?;
         assert_eq!(t.find("Secret", &secret).await?, None);
         let reader = crate::reader::Reader { t, env: t.sandbox.write_env()? };
         reader.types(&crate::reader::blocks("aws.md", &["{ echo"])?.concat()).await?;
