@@ -400,7 +400,6 @@ fn the_cloud_rolls_until_its_nodes_fail_to_join_or_the_spec_moves_on() {
     ]);
 }
 
-/// The cloud does nothing while it holds a node, so once all else has settled the next move is ours.
 #[test]
 fn a_closed_window_launches_no_successor_and_holds_neither_scaling_nor_repair() {
     let closed = |snapshot| {
@@ -442,6 +441,7 @@ fn the_nodes_of_a_roll_that_was_taken_back_are_no_successors() {
     ]);
 }
 
+/// The cloud does nothing while it holds a node, so once all else has settled the next move is ours.
 #[test]
 fn a_held_node_and_the_clouds_roll_never_wait_for_each_other() {
     use CloudRefresh::*;
@@ -458,6 +458,53 @@ fn a_held_node_and_the_clouds_roll_never_wait_for_each_other() {
             }
         }
     }
+}
+
+/// A disruption budget may hold that drain until one more node works.
+#[test]
+fn a_held_node_that_drains_gets_a_successor_in_place_of_an_instance_that_never_joined() {
+    use CloudRefresh::*;
+    let running = |instances| by_cloud(Running, pool(2, instances));
+    let cloud_only = |instances| with(running(instances), |s| s.policy.is_cloud_only = true);
+    check([
+        (running("a:old,held,draining b c:old,unjoined"), "drain c"),
+        (running("a:old,held,draining b c:old,unjoined,draining"), ""),
+        (running("a:old,held,draining b c:old,unjoined,drained"), "replace c"),
+        (running("a:old,held,draining b:old,unjoined c:booting"), ""),
+        (running("a:old,held,draining b c:old"), ""),
+        (running("a:old,held,draining,unready b c:old,unjoined"), ""),
+        (running("a:old,held,draining b:draining c:old,unjoined"), "drain c"),
+        (cloud_only("a:old,held b c:old,booting"), ""),
+        (cloud_only("a:old,held,draining b c:old,booting"), ""),
+        (cloud_only("a:old,held,draining b c:old,unjoined"), "drain c"),
+    ]);
+    for refresh in [Idle, Running, Superseded, Cancelling, Failed] {
+        for held in ["a:held,draining", "a:old,held,draining"] {
+            let instances = format!("{held} b:old c:old,unjoined d:old,unjoined e");
+            let snapshot = with(pool(3, &instances), |s| s.cloud_size = 3);
+            assert_ne!(actions(&by_cloud(refresh, snapshot)), "", "{refresh:?} with {instances}");
+        }
+    }
+}
+
+#[test]
+fn after_a_halt_a_held_node_gets_a_successor_in_place_of_an_instance_that_never_joined() {
+    use CloudRefresh::*;
+    let halted = |refresh, instances| {
+        let snapshot = by_cloud(refresh, pool(2, instances));
+        with(snapshot, |s| (s.policy.paused, s.fell_back) = (true, true))
+    };
+    check([
+        (halted(Cancelling, "a:held b c:old,unjoined"), "drain c"),
+        (halted(Cancelling, "a:held,draining b c:old,unjoined"), "drain c"),
+        (halted(Cancelling, "a:held b c:old,unjoined,drained"), "replace c"),
+        (halted(Cancelling, "a:held b:old,unjoined c:booting"), ""),
+        (halted(Cancelling, "a b c:old,unjoined"), ""),
+        (halted(Idle, "a:held b c:old,unjoined"), "drain c, size 3"),
+        (halted(Idle, "a:held,draining b c:old,unjoined"), "drain c, size 3"),
+        (halted(Idle, "a:held,draining b c:old,unjoined,drained"), "remove c, size 2"),
+        (with(halted(Idle, "a:held,draining b c:old,unjoined"), |s| s.nodes_visible = false), ""),
+    ]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::{collections::HashMap, iter};
 use poolwright_engine::gate::{self, Care, Gate, Permit};
 
 use super::{
-    Candidate, Departure, Goal, Health, Snapshot, Standing, held,
+    Candidate, Departure, Driver, Goal, Health, Snapshot, Standing, held,
     order::{Class, RemovalOrder},
 };
 use crate::listing::InstanceId;
@@ -47,14 +47,17 @@ pub(super) fn choose(snapshot: &Snapshot) -> Choice<'_> {
     if may_roll && !snapshot.refresh.is_active() {
         unblock_drain(snapshot, &mut order, &mut victims);
     }
+    // After a halt nothing rolls, but successors come from the last good settings.
+    let is_taken_back =
+        snapshot.fell_back && snapshot.nodes_visible && snapshot.policy.driver == Driver::Cloud;
+    if is_taken_back || (may_roll && snapshot.refresh.is_active()) {
+        unblock_refresh(snapshot, &mut order, &mut victims);
+    }
 
     let (desired, mut judged) = (snapshot.desired(), Judged::new());
     let replaceable = order.count(|class| !class.keeps);
 
     let active_wanted = if snapshot.refresh.is_active() {
-        if may_roll {
-            unblock_refresh(snapshot, &mut order, &mut victims);
-        }
         desired
     } else if replaceable > 0 && (may_roll || only_requested) {
         // The cloud's roll starts only at the pool's size, and an outdated instance that has not
@@ -245,19 +248,25 @@ fn long_sick(snapshot: &Snapshot) -> usize {
     sick.filter(|instance| Some(instance.created) < newest_good).count()
 }
 
-/// A refresh can neither go on nor end while a node is held, and that node waits for a successor.
-/// If an outdated instance that never joined is in its place, nobody but us will replace that.
+/// A refresh can neither go on nor end while a node is held, and that node or its drain waits for a
+/// successor. If an outdated instance that never joined is in its place, nobody but us will replace that.
 fn unblock_refresh<'a>(
     snapshot: &Snapshot,
     order: &mut RemovalOrder<'a>,
     victims: &mut Vec<&'a Candidate>,
 ) {
-    let waiting = snapshot
-        .instances
-        .iter()
-        .filter(|instance| instance.is_held() && instance.departure == Departure::Staying);
-    let successors =
-        snapshot.unproven().count() + snapshot.desired().saturating_sub(order.count(any));
+    if may_be_booting(snapshot) {
+        return;
+    }
+    // Once the refresh is over, `held::lacks_successor` sees to those that do not drain yet.
+    let is_waiting = |it: &&Candidate| {
+        has_pods_to_move(it) || (it.departure == Departure::Staying && snapshot.refresh.is_active())
+    };
+    let waiting = snapshot.instances.iter().filter(|it| it.is_held()).filter(is_waiting);
+    // The cloud launches nothing in the place of a node until its drain has ended.
+    let live = snapshot.instances.iter().filter(|it| it.standing == Standing::Live);
+    let occupied = order.count(any) + live.filter(|it| has_pods_to_move(it)).count();
+    let successors = snapshot.unproven().count() + snapshot.desired().saturating_sub(occupied);
     victims.extend(waiting.skip(successors).map_while(|_| order.take(is_outdated_and_unjoined)));
 }
 
@@ -270,22 +279,26 @@ fn unblock_drain<'a>(
 ) {
     let live = || snapshot.instances.iter().filter(|it| it.standing == Standing::Live);
     let leaving: Vec<_> = live().filter(|it| it.departure != Departure::Staying).collect();
-    let is_draining =
-        |it: &&Candidate| it.departure == Departure::Draining && it.health >= Health::Warming;
-    // Where only the cloud can roll, the next instance is outdated too, and must be given time to join.
-    let may_be_booting = |it: &Candidate| {
-        snapshot.policy.is_cloud_only
-            && it.health == Health::NotJoined
-            && snapshot.now.duration_since(it.created) < snapshot.policy.join_timeout
-    };
     let is_stuck = !leaving.is_empty()
-        && leaving.iter().all(is_draining)
+        && leaving.iter().all(|it| has_pods_to_move(it))
         && live().count() >= snapshot.budget().ceiling()
         && snapshot.unproven().next().is_none()
-        && !snapshot.active().any(may_be_booting);
+        && !may_be_booting(snapshot);
     if is_stuck && victims.is_empty() {
         victims.extend(order.take(is_outdated_and_unjoined));
     }
+}
+
+fn has_pods_to_move(instance: &Candidate) -> bool {
+    instance.departure == Departure::Draining && instance.health >= Health::Warming
+}
+
+/// Where only the cloud can roll, the next instance is outdated too, and must be given time to join.
+fn may_be_booting(snapshot: &Snapshot) -> bool {
+    let is_young =
+        |it: &Candidate| snapshot.now.duration_since(it.created) < snapshot.policy.join_timeout;
+    snapshot.policy.is_cloud_only
+        && snapshot.active().any(|it| it.health == Health::NotJoined && is_young(it))
 }
 
 /// Instances that the cloud has lately launched beyond its own size, as when it rebalances zones.
