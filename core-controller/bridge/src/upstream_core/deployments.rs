@@ -9,14 +9,15 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use poolwright_api::{Machine, MachineDeployment, RolloutStrategyType, keys};
 use poolwright_engine::{
-    Connection, Engine, Error, Index, Key, Next, Pass, Reason, Reconciler, contract,
-    gate::{self, Gate, Health},
-    meta, notice,
+    Connection, Engine, Error, Index, Key, Next, Pass, Reason, Reconciler, contract, meta, notice,
     rollout::{Gauges, Group, Journal, LaunchSettings, Member, Trial, TrialMemory},
     size::Budget,
 };
 
-use super::HOOK;
+use super::{
+    HOOK,
+    held::{self, Picks},
+};
 use crate::digest::digest;
 
 /// On a deleted Machine that the trial has let go.
@@ -103,7 +104,7 @@ impl Reconciler for Deployments {
             return Ok(Next::OnChange);
         }
         let connection = engine.workload(pass, &cluster).await;
-        let (group, mut held) = self.group(pass, &deployment, &connection);
+        let group = self.group(pass, &deployment, &connection);
         let (limits, journal) =
             (engine.limits(pass, &cluster, deployment.labels()), Journal::of(&*deployment));
         let was_halted = journal.halt().is_some();
@@ -116,50 +117,35 @@ impl Reconciler for Deployments {
             Timestamp::now(),
         );
         let permit = trial.review(&group).await?;
-        held.sort_by_key(|index| trial.turn(&group.members[*index]));
+        let mut held = Vec::from_iter(group.members.iter().filter(|it| it.is_pickable));
+        held.sort_by_key(|member| trial.turn(member));
 
-        let count = |test: fn(&Member) -> bool| group.members.iter().filter(|it| test(it)).count();
-        let (old, new) = (count(|it| !it.is_new), count(|it| it.is_new));
-        let mut gate = Gate {
-            budget: group.budget,
-            is_proven: count(|it| it.is_new && it.is_available) > 0,
-            available: count(|it| it.is_available),
-            permit,
-            surplus: gate::surplus(group.budget, old, new),
-            ..Gate::default()
-        };
-        let (mut cleared, mut picked) = (Vec::new(), Vec::new());
-        for member in held.iter().map(|index| &group.members[*index]) {
-            let Some(machine) = &member.machine else { continue };
-            let may_hold_pods = member.is_available
-                || (connection.is_err()
-                    && !machine.annotations().contains_key(keys::EXCLUDE_NODE_DRAINING_ANNOTATION));
-            if may_hold_pods && group.budget.desired > 0 && gate.surplus == 0 {
-                let care = gate.take(Health::Available).filter(|_| !group.is_paused);
-                picked.extend(care.map(|care| (member, care)));
-            } else {
-                gate.surplus = gate.surplus.saturating_sub(1);
-                gate.available -= usize::from(member.is_available);
-                cleared.push(machine);
-            }
-        }
-        cleared.extend(trial.clear(picked).await?.into_iter().filter_map(|it| it.machine.as_ref()));
+        let Picks { spare: mut cleared, working } =
+            held::pick(&group, &held, permit, connection.is_ok());
+        cleared.extend(trial.clear(working).await?);
         engine.deployments.update(&deployment, |it| trial.journal.write_to(it)).await?;
-        for machine in cleared {
+        for machine in cleared.iter().filter_map(|it| it.machine.as_ref()) {
             let clear = |it: &mut Machine| {
                 drop(it.annotations_mut().insert(CLEARED_ANNOTATION.to_owned(), String::new()))
             };
             engine.machines.update(machine, clear).await?;
         }
+        let may_launch = !group.is_paused && !permit.is_closed && trial.journal.halt().is_none();
+        if may_launch && connection.is_ok() && held::wants_room(&group) {
+            // What has just been cleared makes room too.
+            let in_the_way = held::in_the_way(&group).filter(|_| cleared.is_empty());
+            self.make_room(pass, &deployment, in_the_way).await?;
+        }
 
         if let Some(halt) = trial.journal.halt().filter(|_| !was_halted) {
             engine.warn(&engine.deployments, &deployment, "RolloutStalled", halt.message.clone());
         }
+        let count = |test: fn(&Member) -> bool| group.members.iter().filter(|it| test(it)).count();
         let counts = [
             group.budget.desired,
-            old + new + group.leaving,
+            group.members.len() + group.leaving,
             count(|it| it.is_available),
-            old,
+            count(|it| !it.is_new),
             group.leaving,
         ];
         gauges
@@ -170,13 +156,53 @@ impl Reconciler for Deployments {
 }
 
 impl Deployments {
-    /// The group, in which held Machines still count, and their places in it.
-    fn group(
+    /// Scales the old sets down to their live Machines, less the one that is in the way. What a set
+    /// asks for counts towards the surge, and it would replace a Machine that was only deleted.
+    async fn make_room(
         &self,
         pass: &Pass,
         deployment: &MachineDeployment,
-        connection: &Connection,
-    ) -> (Group, Vec<usize>) {
+        in_the_way: Option<&Member>,
+    ) -> Result<(), Error> {
+        let (engine, settings) = (&self.0, LaunchSettings::of(&deployment.spec.template.spec));
+        for set in engine.sets.list(pass, Index::Owner(deployment.uid().unwrap_or_default())) {
+            let mut machines =
+                engine.machines.list(pass, Index::Owner(set.uid().unwrap_or_default()));
+            let counted = set.status.as_ref().and_then(|it| it.replicas);
+            // Upstream's core would delete a Machine that it knows and we do not.
+            if LaunchSettings::of(&set.spec.template.spec) == settings
+                || counted != i32::try_from(machines.len()).ok()
+            {
+                continue;
+            }
+            machines.retain(|it| !meta::is_deleting(&**it));
+            let victim =
+                machines.iter().find(|it| in_the_way.is_some_and(|m| m.id == it.name_any()));
+            let Ok(replicas) = i32::try_from(machines.len() - usize::from(victim.is_some())) else {
+                continue;
+            };
+            if Some(replicas) >= set.spec.replicas {
+                continue;
+            }
+            if let Some(victim) = victim {
+                let mark = |it: &mut Machine| {
+                    let key = keys::DELETE_MACHINE_ANNOTATION.to_owned();
+                    it.annotations_mut().insert(key, "outdated".to_owned());
+                };
+                engine.machines.update(victim, mark).await?;
+            }
+            engine.sets.update(&set, |it| it.spec.replicas = Some(replicas)).await?;
+            let note = format!(
+                "Scaled the outdated MachineSet {} to {replicas}, to make room for new Machines",
+                set.name_any()
+            );
+            engine.tell(&engine.deployments, deployment, "MadeRoom", note);
+        }
+        Ok(())
+    }
+
+    /// The group, in which held Machines still count. Only they can be picked.
+    fn group(&self, pass: &Pass, deployment: &MachineDeployment, connection: &Connection) -> Group {
         let (engine, key) = (&self.0, Key::of(deployment));
         let settings = LaunchSettings::of(&deployment.spec.template.spec);
         let revision = Some((digest(&settings), settings));
@@ -188,7 +214,6 @@ impl Deployments {
             budget: Budget::of(deployment),
             is_paused: deployment.spec.paused == Some(true),
         };
-        let mut held = Vec::new();
         let machines = Index::label(
             &key.namespace,
             keys::DEPLOYMENT_NAME_LABEL,
@@ -206,13 +231,12 @@ impl Deployments {
                 // A deleted Machine stops calling itself available while its Node still serves.
                 member.is_available =
                     member.node.as_ref().is_some_and(|node| node.ready_since().is_some());
-                held.push(group.members.len());
             } else if meta::is_deleting(&*machine) {
                 group.leaving += 1;
                 continue;
             }
             group.members.push(member);
         }
-        (group, held)
+        group
     }
 }

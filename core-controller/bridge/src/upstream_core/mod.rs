@@ -4,6 +4,7 @@
 
 mod deleted;
 mod deployments;
+mod held;
 mod live;
 
 use std::sync::Arc;

@@ -3,6 +3,7 @@
 
 mod autoscaler;
 mod clusterctl;
+mod corrections;
 mod kubeadm;
 mod making_up;
 mod moving;
