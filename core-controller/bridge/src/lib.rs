@@ -68,7 +68,8 @@ pub async fn run(engine: Engine, settings: Settings) -> Result<(), Error> {
     let registrar =
         bridge.engine.control(bridge.providers.clone(), registry::Registrar(bridge.clone()));
     let engine = &bridge.engine;
-    let upstream_core = futures::future::join(
+    let upstream_core = futures::future::join3(
+        engine.control(engine.pools.clone(), upstream_core::Pools(engine.clone())),
         engine.control(engine.machines.clone(), upstream_core::Machines(engine.clone())),
         engine.control(engine.deployments.clone(), upstream_core::Deployments(engine.clone())),
     );

@@ -6,6 +6,7 @@ mod deleted;
 mod deployments;
 mod held;
 mod live;
+mod pools;
 
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ use poolwright_engine::{
     removal::{Claimant, NodeLookup},
 };
 
-pub(crate) use self::deployments::Deployments;
+pub(crate) use self::{deployments::Deployments, pools::Pools};
 use crate::{registry::Origin, request::ClusterView};
 
 const HOOK: &str = "pre-drain.delete.hook.machine.cluster.x-k8s.io/poolwright";

@@ -192,6 +192,33 @@ fn deleted_copies_and_orphaned_groups_leave_their_instances() -> Result<()> {
 
 #[needs(POOLWRIGHT_CAPI_CORE)]
 #[test]
+fn a_pool_counts_a_machine_that_changes_when_nothing_else_does() -> Result<()> {
+    with_pool(1, async |t, pool, machines| {
+        let wait_ready = async |count: i64| {
+            let counts = |it: &Value| it["status"]["readyReplicas"] == count;
+            t.wait_for(POOL, pool, &format!("counts {count} as ready"), counts).await.map(drop)
+        };
+        let gated = json!({"readinessGates": [{"conditionType": "Blessed"}]});
+        t.patch(POOL, pool, json!({"spec": {"template": {"spec": gated}}})).await?;
+        wait_ready(0).await?;
+        t.wait_quiet().await?;
+
+        let machine = t.get("Machine", machines[0].name()).await?;
+        let mut conditions = machine.items("/status/conditions").to_vec();
+        conditions.push(json!({
+            "type": "Blessed",
+            "status": "True",
+            "reason": "Blessed",
+            "message": "",
+            "lastTransitionTime": "2027-01-01T00:00:00Z",
+        }));
+        t.patch_status("Machine", machine.name(), json!({"conditions": conditions})).await?;
+        wait_ready(1).await
+    })
+}
+
+#[needs(POOLWRIGHT_CAPI_CORE)]
+#[test]
 fn a_drain_follows_upstreams_rules_and_evicts_no_pod_in_a_loop() -> Result<()> {
     with_pool(1, async |t, _, machines| crate::drains::check_awkward_pods(t, &machines[0]).await)
 }
